@@ -1,0 +1,1 @@
+//! Floodwall's tokens, roles and audit trail.

@@ -1,0 +1,1 @@
+//! Floodwall's gRPC and REST handlers.

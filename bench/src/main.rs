@@ -1,0 +1,3 @@
+//! Times Floodwall beside bare handlers and its peers.
+
+fn main() {}

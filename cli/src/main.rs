@@ -1,0 +1,3 @@
+//! Service registry, snowflake IDs, switches and limits in one binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Small services built on the Floodwall SDK.

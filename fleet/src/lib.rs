@@ -1,0 +1,1 @@
+//! Who is connected to Floodwall: its servers and their clients.

@@ -1,0 +1,1 @@
+//! Rate limiters, breakers, bulkheads and load shedding, steered by live rules.

@@ -1,0 +1,1 @@
+//! Snowflake IDs that never repeat.

@@ -1,0 +1,21 @@
+//! The few types that all of Floodwall shares.
+
+mod alert;
+mod client;
+pub mod json;
+mod names;
+mod problem;
+mod revision;
+
+pub use alert::Alert;
+pub use client::ClientInfo;
+pub use names::{DocumentName, InstanceId, Name, Namespace, NodeName, ServiceName};
+pub use problem::{Problem, ProblemKind};
+pub use revision::Revision;
+
+/// `BYTES` bytes from the operating system's secure generator, as hexadecimal text.
+pub fn random_hex<const BYTES: usize>() -> String {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the operating system provides randomness");
+    hex::encode(bytes)
+}

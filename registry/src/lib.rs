@@ -1,0 +1,1 @@
+//! Floodwall's service registry.

@@ -1,0 +1,1 @@
+//! Floodwall's store.

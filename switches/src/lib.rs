@@ -1,0 +1,1 @@
+//! Switches, config files and rules as versioned documents.

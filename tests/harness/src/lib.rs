@@ -1,0 +1,1 @@
+//! Starts real servers, etcd and a browser on loopback, for tests and benchmarks.
