@@ -1,0 +1,3 @@
+//! The guard, driven as an application drives it.
+
+mod rules;
