@@ -1,1 +1,21 @@
-//! Floodwall's store.
+//! Floodwall's store: one small contract shaped like etcd, its two back ends, and the mirror that keeps
+//! state in memory. It knows nothing of what the keys mean.
+
+mod contract;
+mod embedded;
+mod error;
+mod etcd;
+mod identity;
+mod key;
+mod mirror;
+mod snapshot;
+mod store;
+
+pub use contract::{Change, Changes, Durability, Entry, Event, Guard, Lease, LeaseId, Op, Outcome, Page, Range, Txn};
+pub use error::Error;
+pub use etcd::EtcdConfig;
+pub use identity::FORMAT_VERSION;
+pub use key::Key;
+pub use mirror::{Feed, Health, Mirror, View};
+pub use snapshot::Snapshot;
+pub use store::Store;

@@ -1,0 +1,172 @@
+//! Runs batches of commands against the redb file. Everything here blocks.
+//!
+//! One write transaction stays open across batches that need not be on disk yet, so later guards see
+//! their writes. A crash loses that transaction, whose revisions clients may have seen: an unclean
+//! start therefore skips further ahead than it can have reached.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use floodwall_model::Revision;
+use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, WriteTransaction};
+use tokio::sync::oneshot;
+
+use super::leases::Leases;
+use super::tables::{Committed, KEYS, STATE, Tables};
+use crate::{Change, Durability, Error, Lease, LeaseId, Op, Outcome, Txn};
+
+/// The operating system caches the file too, so this need only hold the trees' upper pages.
+const CACHE_BYTES: usize = 4 << 20;
+const MOST_UNFLUSHED_REVISIONS: u64 = 50_000;
+const UNCLEAN_SKIP: u64 = 2 * MOST_UNFLUSHED_REVISIONS;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(super) enum Command {
+    Txn(Txn, Reply<Outcome>),
+    Revoke(LeaseId, Durability, Reply<Outcome>),
+    Read(Reply<(Revision, Committed)>),
+    Close(Reply<()>),
+}
+
+/// Commands that run together, and what came of them. Nobody may hear of it before the run has ended well.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) commands: std::collections::VecDeque<Command>,
+    pub(super) flush: bool,
+    pub(super) changes: Vec<Change>,
+    pub(super) outcomes: Vec<(Reply<Outcome>, Result<Outcome, Error>)>,
+    pub(super) readers: Vec<Reply<(Revision, Committed)>>,
+    pub(super) closers: Vec<Reply<()>>,
+}
+
+pub(super) struct Disk {
+    // Declared before the database, which waits for it when dropped.
+    open_write: Option<WriteTransaction>,
+    database: Database,
+    revision: Revision,
+    flushed: Revision,
+    /// Whether the file still says that it was closed in order.
+    marked_clean: bool,
+}
+
+impl Disk {
+    /// Opens the file, and returns the leases that hold keys in it.
+    pub(super) fn open(folder: &Path) -> Result<(Self, Vec<Lease>), Error> {
+        let cannot = |cause: &dyn std::fmt::Display| {
+            Error::CannotOpen(format!("cannot open the data folder {}: {cause}", folder.display()))
+        };
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| cannot(&cause))?;
+        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(folder.join("store.redb")) {
+            Err(DatabaseError::DatabaseAlreadyOpen) => {
+                return Err(cannot(&"another server is using it; stop that one, or choose another --data-dir"));
+            }
+            opened => opened.map_err(|cause| cannot(&cause))?,
+        };
+        // A synced file is still lost in a power cut if its name is not.
+        std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
+        Self::resume(database).map_err(|cause| cannot(&cause))
+    }
+
+    fn resume(database: Database) -> Result<(Self, Vec<Lease>), redb::Error> {
+        let write = database.begin_write()?;
+        let leases = Tables::open(&write)?.leases()?;
+        let state = write.open_table(STATE)?.get(())?.map(|state| state.value());
+        let revision = Revision(match state {
+            Some((revision, true)) => revision,
+            Some((revision, false)) => revision + UNCLEAN_SKIP,
+            None => 0,
+        });
+        let marked_clean = state.is_some_and(|(_, clean)| clean);
+        let mut disk = Self { open_write: Some(write), database, revision, flushed: revision, marked_clean };
+        if !marked_clean {
+            disk.commit(false)?;
+        }
+        Ok((disk, leases))
+    }
+
+    pub(super) fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub(super) fn has_unflushed(&self) -> bool {
+        self.revision > self.flushed
+    }
+
+    /// After an error this must be dropped, and the file opened again.
+    pub(super) fn run(&mut self, batch: &mut Batch, leases: &Leases) -> Result<(), redb::Error> {
+        let write = self.open_write.take().map_or_else(|| self.database.begin_write(), Ok)?;
+        let mut tables = Tables::open(&write)?;
+        while let Some(command) = batch.commands.pop_front() {
+            let (txn, reply) = match command {
+                Command::Txn(txn, reply) => (txn, reply),
+                Command::Revoke(lease, durability, reply) => {
+                    leases.forget(lease);
+                    let deletes: Vec<_> = tables.keys_of(lease)?.into_iter().map(Op::Delete).collect();
+                    (Txn { durability, ..Txn::new([], deletes) }, reply)
+                }
+                Command::Read(reply) => {
+                    batch.readers.push(reply);
+                    continue;
+                }
+                Command::Close(reply) => {
+                    batch.closers.push(reply);
+                    continue;
+                }
+            };
+            // Also when it changes nothing: its caller may rely on the state that it met.
+            batch.flush |= txn.durability == Durability::BeforeReply;
+            let outcome = self.transact(&mut tables, txn, leases, &mut batch.changes)?;
+            batch.outcomes.push((reply, outcome));
+        }
+        drop(tables);
+        self.open_write = Some(write);
+
+        let closing = !batch.closers.is_empty();
+        let overdue = self.marked_clean || self.revision.0 - self.flushed.0 >= MOST_UNFLUSHED_REVISIONS;
+        let wanted = batch.flush || overdue || !batch.readers.is_empty();
+        if (self.has_unflushed() && wanted) || (closing && !self.marked_clean) {
+            self.commit(closing)?;
+        }
+        Ok(())
+    }
+
+    fn transact(
+        &mut self,
+        tables: &mut Tables<'_>,
+        txn: Txn,
+        leases: &Leases,
+        changes: &mut Vec<Change>,
+    ) -> redb::Result<Result<Outcome, Error>> {
+        if !tables.hold(&txn.guards)? {
+            let found = txn.otherwise.iter().map(|key| tables.get(key)).collect::<redb::Result<_>>()?;
+            return Ok(Ok(Outcome::Refused(found)));
+        }
+        if txn.ops.iter().any(|op| matches!(op, Op::Put { lease: Some(lease), .. } if leases.ttl(*lease).is_none())) {
+            return Ok(Err(Error::LeaseGone));
+        }
+        let revision = self.revision.next();
+        let written = txn.ops.into_iter().filter_map(|op| tables.write(op, revision, leases).transpose());
+        let events = written.collect::<redb::Result<Vec<_>>>()?;
+        if events.is_empty() {
+            return Ok(Ok(Outcome::Unchanged));
+        }
+        self.revision = revision;
+        changes.push(Change { revision, events });
+        Ok(Ok(Outcome::Written(revision)))
+    }
+
+    fn commit(&mut self, clean: bool) -> Result<(), redb::Error> {
+        let write = self.open_write.take().expect("a commit follows a write");
+        write.open_table(STATE)?.insert((), (self.revision.0, clean))?;
+        write.commit()?;
+        (self.flushed, self.marked_clean) = (self.revision, clean);
+        Ok(())
+    }
+
+    /// The keys as of the last commit.
+    pub(super) fn committed(&self) -> Result<(Revision, Committed), redb::Error> {
+        Ok((self.flushed, Committed(Arc::new(self.database.begin_read()?.open_table(KEYS)?))))
+    }
+}
