@@ -1,1 +1,17 @@
-//! Floodwall's tokens, roles and audit trail.
+//! Who may do what, and who did: tokens, roles, dashboard sign-ins and the audit trail.
+//!
+//! A door turns a secret into a [`Caller`]. Each operation then asks that caller for the role it needs,
+//! so a permission is checked in one place however many doors lead to it.
+
+mod audit;
+mod caller;
+mod credentials;
+mod request_id;
+mod sign_in;
+mod tokens;
+
+pub use audit::{Act, Audit, AuditEntry, AuditFilter, AuditPage, Reason};
+pub use caller::{Caller, Role};
+pub use request_id::RequestId;
+pub use sign_in::SIGN_IN_LASTS;
+pub use tokens::{Access, NewToken, Secret, TokenInfo};

@@ -1,1 +1,10 @@
-//! Who is connected to Floodwall: its servers and their clients.
+//! Who is connected: the servers that share a store, with their election and the questions that they ask
+//! each other, and the clients of each.
+
+mod clients;
+mod questions;
+mod servers;
+
+pub use clients::{Attendance, Clients, ConnectedClient};
+pub use questions::{Answers, Ask, Gathered, Peers, Question, Transport};
+pub use servers::{Server, Servers};

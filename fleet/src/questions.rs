@@ -1,0 +1,112 @@
+//! Asking every server about what only it knows, such as its own clients. This costs the store nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use floodwall_model::{NodeName, Problem, ProblemKind};
+use futures_util::future::{BoxFuture, join_all};
+use parking_lot::RwLock;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::Servers;
+use crate::servers::Record;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+/// Something that each server answers from its own memory.
+pub trait Question: Serialize + DeserializeOwned {
+    /// Tells this kind of question from the others on the wire.
+    const TOPIC: &'static str;
+    /// What one server says.
+    type Answer: Serialize + DeserializeOwned;
+}
+
+/// A question on its way to one server.
+pub struct Ask {
+    /// Where that server listens.
+    pub url: String,
+    /// What it asks of callers.
+    pub secret: String,
+    /// The question's [`Question::TOPIC`].
+    pub topic: &'static str,
+    /// The question, as JSON.
+    pub body: Bytes,
+}
+
+/// Carries a question to another server's [`Answers::answer`], and the answer back.
+pub type Transport = Box<dyn Fn(Ask) -> BoxFuture<'static, Result<Bytes, String>> + Send + Sync>;
+
+/// What the servers said.
+#[derive(Debug)]
+pub struct Gathered<A> {
+    /// The answers, this server's first.
+    pub answers: Vec<(NodeName, A)>,
+    /// The servers that did not answer in time. While there are any, the picture is incomplete.
+    pub silent: Vec<NodeName>,
+}
+
+type Answerer = Arc<dyn Fn(&[u8]) -> serde_json::Result<Vec<u8>> + Send + Sync>;
+
+/// This server's answer to each kind of question.
+#[derive(Default)]
+pub struct Answers(RwLock<HashMap<&'static str, Answerer>>);
+
+impl Answers {
+    /// Answers a question that has come over the wire.
+    pub fn answer(&self, topic: &str, question: &[u8]) -> Result<Bytes, Problem> {
+        let answerer = self.0.read().get(topic).cloned();
+        let answerer =
+            answerer.ok_or_else(|| Problem::new(ProblemKind::NotFound, format!("no such topic: {topic}")))?;
+        answerer(question).map(Bytes::from).map_err(|cause| Problem::invalid("body", cause))
+    }
+}
+
+/// Asks questions of all servers, and answers theirs.
+pub struct Peers {
+    servers: Arc<Servers>,
+    transport: Transport,
+    answers: Answers,
+}
+
+impl Peers {
+    /// Reaches `servers` through `transport`.
+    pub fn new(servers: Arc<Servers>, transport: Transport) -> Arc<Self> {
+        Arc::new(Self { servers, transport, answers: Answers::default() })
+    }
+
+    /// What this server answers.
+    pub fn answers(&self) -> &Answers {
+        &self.answers
+    }
+
+    /// Says how this server answers a `Q`. The asker has checked permissions.
+    pub fn on<Q: Question>(&self, answer: impl Fn(Q) -> Q::Answer + Send + Sync + 'static) {
+        let answerer = move |question: &[u8]| serde_json::to_vec(&answer(serde_json::from_slice(question)?));
+        self.answers.0.write().insert(Q::TOPIC, Arc::new(answerer));
+    }
+
+    /// Asks every server, this one included.
+    pub async fn gather<Q: Question>(&self, question: &Q) -> Gathered<Q::Answer> {
+        let body = Bytes::from(serde_json::to_vec(question).expect("questions serialise without error"));
+        let own = (self.servers.node().clone(), self.answers.answer(Q::TOPIC, &body).map_err(|problem| problem.detail));
+        let others = self.servers.others().into_iter().map(|Record { node, url, secret, .. }| {
+            let asking = (self.transport)(Ask { url, secret, topic: Q::TOPIC, body: body.clone() });
+            async { (node, timeout(ANSWER_WITHIN, asking).await.unwrap_or_else(|late| Err(late.to_string()))) }
+        });
+        let mut gathered = Gathered { answers: Vec::new(), silent: Vec::new() };
+        for (node, reply) in std::iter::once(own).chain(join_all(others).await) {
+            match reply.and_then(|body| serde_json::from_slice(&body).map_err(|cause| cause.to_string())) {
+                Ok(answer) => gathered.answers.push((node, answer)),
+                Err(cause) => {
+                    tracing::debug!(%node, %cause, topic = Q::TOPIC, "a server did not answer");
+                    gathered.silent.push(node);
+                }
+            }
+        }
+        gathered
+    }
+}
