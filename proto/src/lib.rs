@@ -1,5 +1,6 @@
 //! Floodwall's gRPC package, `floodwall.v1`, and the headers that its calls carry.
 
+mod client_info;
 pub mod headers;
 mod outgoing;
 

@@ -1,0 +1,62 @@
+//! The stream that each client keeps open, and the questions of other servers.
+
+use std::sync::Arc;
+
+use floodwall_access::Role;
+use floodwall_model::Namespace;
+use floodwall_proto::v1::fleet_server::{Fleet, FleetServer};
+use floodwall_proto::v1::peer_server::{Peer, PeerServer};
+use floodwall_proto::v1::{AttendRequest, PeerAnswer, PeerQuestion, ServerStatus};
+use floodwall_store::Health;
+use futures_util::StreamExt;
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status};
+
+use super::Cluster;
+use crate::grpc::{self, Replies, Reply};
+use crate::{Doors, Holds};
+
+pub(super) fn mount(doors: &mut Doors, cluster: Arc<Cluster>) {
+    let handlers = Arc::new(Handlers { cluster, holds: doors.holds() });
+    doors.grpc(FleetServer::from_arc(handlers.clone()));
+    doors.grpc(PeerServer::from_arc(handlers));
+}
+
+struct Handlers {
+    cluster: Arc<Cluster>,
+    holds: Holds,
+}
+
+#[tonic::async_trait]
+impl Fleet for Handlers {
+    type AttendStream = Replies<ServerStatus>;
+
+    async fn attend(&self, request: Request<AttendRequest>) -> Result<Response<Self::AttendStream>, Status> {
+        let cluster = self.cluster.clone();
+        grpc::streaming(&self.holds, request, |caller, request| async move {
+            let namespace = Namespace::or_default(&request.namespace)?;
+            caller.require(Role::Viewer, &namespace)?;
+            let attendance = cluster.clients.attend(namespace, request.client.unwrap_or_default().try_into()?)?;
+            Ok(WatchStream::new(cluster.mirror.watch_health()).map(move |health| {
+                let _listed_while_the_stream_lives = &attendance;
+                let status = ServerStatus {
+                    store_id: cluster.mirror.store().id().to_owned(),
+                    node: cluster.servers.node().to_string(),
+                    revision: cluster.mirror.revision().0,
+                    stale: health == Health::Stale,
+                };
+                Ok(status.into())
+            }))
+        })
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Handlers {
+    async fn ask(&self, request: Request<PeerQuestion>) -> Reply<PeerAnswer> {
+        let PeerQuestion { topic, body } = request.into_inner();
+        let body = self.cluster.peers.answers().answer(&topic, &body).map_err(grpc::status)?;
+        Ok(Response::new(PeerAnswer { body }.into()))
+    }
+}

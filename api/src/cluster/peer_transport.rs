@@ -1,0 +1,45 @@
+//! Carries questions to the other servers over gRPC.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use floodwall_fleet::{Ask, Transport};
+use floodwall_proto::v1::PeerQuestion;
+use floodwall_proto::v1::peer_client::PeerClient;
+use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+
+/// Past this, connections are made afresh, which drops those to servers that are long gone.
+const MOST_CONNECTIONS: usize = 256;
+const LARGEST_ANSWER: usize = 64 << 20;
+const PING_EVERY: Duration = Duration::from_secs(5);
+
+/// A transport that keeps one connection to each server.
+pub fn peer_transport() -> Transport {
+    let channels = Mutex::new(HashMap::new());
+    Box::new(move |ask| {
+        let channel = channel_to(&mut channels.lock(), &ask.url);
+        async { send(channel?, ask).await }.map_err(|cause| cause.to_string()).boxed()
+    })
+}
+
+fn channel_to(channels: &mut HashMap<String, Channel>, url: &str) -> Result<Channel, tonic::transport::Error> {
+    if let Some(channel) = channels.get(url) {
+        return Ok(channel.clone());
+    }
+    if channels.len() >= MOST_CONNECTIONS {
+        channels.clear();
+    }
+    let endpoint =
+        Endpoint::from_shared(url.to_owned())?.connect_timeout(PING_EVERY).http2_keep_alive_interval(PING_EVERY);
+    Ok(channels.entry(url.to_owned()).or_insert(endpoint.keep_alive_timeout(PING_EVERY).connect_lazy()).clone())
+}
+
+async fn send(channel: Channel, Ask { secret, topic, body, .. }: Ask) -> Result<Bytes, Box<dyn Error + Send + Sync>> {
+    let mut request = tonic::Request::new(PeerQuestion { topic: topic.into(), body });
+    request.metadata_mut().insert("authorization", format!("Bearer {secret}").parse()?);
+    Ok(PeerClient::new(channel).max_decoding_message_size(LARGEST_ANSWER).ask(request).await?.into_inner().body)
+}

@@ -1,0 +1,81 @@
+//! Where the features mount their handlers.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use bytes::Bytes;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::service::RoutesBuilder;
+use tower::Service;
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::{Holds, rest};
+
+/// The handlers mounted so far.
+pub struct Doors {
+    rest: OpenApiRouter,
+    /// Routes outside `/api/v1` and the OpenAPI document.
+    unversioned: Router,
+    grpc: RoutesBuilder,
+    grpc_names: Vec<&'static str>,
+    holds: Holds,
+}
+
+impl Doors {
+    /// No handlers yet. Long polls and streams will be ended through `holds`.
+    pub fn new(holds: Holds) -> Self {
+        let (rest, unversioned, grpc, grpc_names) = Default::default();
+        Self { rest, unversioned, grpc, grpc_names, holds }
+    }
+
+    pub(crate) fn holds(&self) -> Holds {
+        self.holds.clone()
+    }
+
+    /// Mounts routes below `/api/v1`.
+    pub(crate) fn rest(&mut self, routes: OpenApiRouter) {
+        self.rest = std::mem::take(&mut self.rest).merge(routes);
+    }
+
+    pub(crate) fn unversioned(&mut self, routes: Router) {
+        self.unversioned = std::mem::take(&mut self.unversioned).merge(routes);
+    }
+
+    pub(crate) fn grpc<S>(&mut self, service: S)
+    where
+        S: Service<http::Request<Body>, Error = Infallible> + NamedService + Clone + Send + Sync + 'static,
+        S::Response: IntoResponse,
+        S::Future: Send + 'static,
+    {
+        self.grpc_names.push(S::NAME);
+        self.grpc.add_service(service);
+    }
+
+    /// Adds what describes the handlers (OpenAPI, reflection, health), and returns the REST and gRPC routers.
+    pub(crate) async fn finish(mut self) -> (Router, Router) {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        for name in &self.grpc_names {
+            health.set_service_status(name, tonic_health::ServingStatus::Serving).await;
+        }
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(floodwall_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        self.grpc(health_service);
+        self.grpc(reflection().build_v1().expect("the descriptors come from the build"));
+        self.grpc(reflection().build_v1alpha().expect("the descriptors come from the build"));
+
+        let (versioned, description) = OpenApiRouter::new().nest("/api/v1", self.rest).split_for_parts();
+        let description = Bytes::from(rest::describe(description));
+        let rest = versioned
+            .route("/api/v1/openapi.json", get(async move || rest::Encoded(description)))
+            .merge(self.unversioned)
+            .fallback(rest::no_such_route)
+            .method_not_allowed_fallback(rest::no_such_method);
+        (rest, self.grpc.routes().into_axum_router())
+    }
+}

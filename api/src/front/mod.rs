@@ -1,0 +1,174 @@
+//! What every call passes before it reaches a handler.
+//!
+//! A call needs a token unless [`Door::of`] names it as open, so a new handler is closed by default.
+
+mod listener;
+mod record;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use floodwall_access::{Access, Caller, RequestId};
+use floodwall_fleet::Servers;
+use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_proto::headers;
+use floodwall_store::{Health, Mirror};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
+use prometheus_client::registry::Registry;
+use tower::Service;
+
+pub(crate) use self::record::Cause;
+use self::record::{Call, Recorder};
+use crate::rest::Failure;
+use crate::{Doors, grpc};
+
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const REQUEST_ID: HeaderName = HeaderName::from_static(headers::REQUEST_ID);
+const MIN_REVISION: HeaderName = HeaderName::from_static(headers::MIN_REVISION);
+const STORE: HeaderName = HeaderName::from_static(headers::STORE);
+const STALE: HeaderName = HeaderName::from_static(headers::STALE);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+enum Door {
+    Rest,
+    Grpc,
+    /// The dashboard, which has its own sign-in.
+    Pages,
+}
+
+/// What a call must show.
+enum Proof {
+    Token,
+    /// The secret that only servers know.
+    PeerSecret,
+    Nothing,
+}
+
+impl Door {
+    fn of(request: &Request) -> (Self, Proof) {
+        let content_type = request.headers().get(header::CONTENT_TYPE);
+        let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        match request.uri().path() {
+            path if path.starts_with("/api/") || path == "/metrics" => (Self::Rest, Proof::Token),
+            "/healthz" | "/readyz" => (Self::Rest, Proof::Nothing),
+            _ if !is_grpc => (Self::Pages, Proof::Nothing),
+            path if path.starts_with("/grpc.health.v1.Health/") => (Self::Grpc, Proof::Nothing),
+            path if path.starts_with("/floodwall.v1.Peer/") => (Self::Grpc, Proof::PeerSecret),
+            _ => (Self::Grpc, Proof::Token),
+        }
+    }
+}
+
+/// Checks, routes and records every call on the server's port.
+pub struct Front {
+    access: Arc<Access>,
+    servers: Arc<Servers>,
+    mirror: Mirror,
+    recorder: Recorder,
+    rest: Router,
+    grpc: Router,
+    pages: Router,
+}
+
+impl Front {
+    /// Serves `doors`, and `pages` on every other path. Pages find a [`RequestId`] among their extensions.
+    pub async fn new(
+        access: Arc<Access>,
+        servers: Arc<Servers>,
+        mirror: Mirror,
+        mut doors: Doors,
+        pages: Router,
+        mut metrics: Registry,
+    ) -> Self {
+        let recorder = Recorder::new(&mut metrics);
+        crate::cluster::mount_probes(&mut doors, metrics);
+        let (rest, grpc) = doors.finish().await;
+        let (rest, pages) = (record::name_routes(rest), record::name_routes(pages));
+        Self { access, servers, mirror, recorder, rest, grpc: grpc.with_state(()), pages }
+    }
+
+    async fn handle(&self, mut request: Request) -> Response {
+        let (door, proof) = Door::of(&request);
+        let traceparent = text(request.headers(), &TRACEPARENT);
+        let id = traceparent.and_then(RequestId::from_traceparent).unwrap_or_else(RequestId::random);
+        let call =
+            Call { door, id, method: request.method().clone(), uri: request.uri().clone(), started: Instant::now() };
+
+        let admitted = self.admit(proof, request.headers(), id).await;
+        let was_admitted = admitted.is_ok();
+        let mut response = match admitted {
+            Ok(caller) => {
+                match caller {
+                    Some(caller) => drop(request.extensions_mut().insert(caller)),
+                    None => drop(request.extensions_mut().insert(id)),
+                }
+                let router = match door {
+                    Door::Rest => &self.rest,
+                    Door::Grpc => &self.grpc,
+                    Door::Pages => &self.pages,
+                };
+                let Ok(response) = router.clone().call(request).await;
+                response
+            }
+            Err(problem) if door == Door::Grpc => grpc::status(problem).into_http(),
+            Err(problem) => Failure::from(problem).into_response(),
+        };
+
+        self.recorder.record(&call, was_admitted, &response);
+        response.headers_mut().insert(REQUEST_ID, HeaderValue::from_str(id.as_str()).expect("it is hexadecimal"));
+        if self.mirror.health() == Health::Stale {
+            response.headers_mut().insert(STALE, HeaderValue::from_static("true"));
+        }
+        response
+    }
+
+    async fn admit(&self, proof: Proof, headers: &HeaderMap, id: RequestId) -> Result<Option<Caller>, Problem> {
+        match proof {
+            Proof::Nothing => Ok(None),
+            Proof::PeerSecret if self.servers.admits(bearer(headers)?) => Ok(None),
+            Proof::PeerSecret => Err(Problem::new(ProblemKind::Unauthenticated, "only servers may call this")),
+            Proof::Token => {
+                let caller = self.access.authenticate(bearer(headers)?, id).await?;
+                self.check_store(headers)?;
+                if let Some(revision) = text(headers, &MIN_REVISION) {
+                    let revision = revision.parse().map_err(|why| Problem::invalid(headers::MIN_REVISION, why))?;
+                    Box::pin(self.mirror.reach(Revision(revision))).await?;
+                }
+                Ok(Some(caller))
+            }
+        }
+    }
+
+    fn check_store(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let own = self.mirror.store().id();
+        match text(headers, &STORE) {
+            Some(expected) if expected != own => {
+                let detail = format!("this server has store {own}, not {expected}");
+                Err(Problem::new(ProblemKind::Conflict, detail).in_field(headers::STORE))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
+    let credentials = text(headers, &header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    token.map(|(_, token)| token.trim_start()).ok_or_else(no_token)
+}
+
+fn no_token() -> Problem {
+    Problem::new(ProblemKind::Unauthenticated, "this call needs a token: send `Authorization: Bearer TOKEN`")
+}
+
+/// The caller that the front has found for a request.
+pub(crate) fn take_caller(extensions: &mut Extensions) -> Result<Caller, Problem> {
+    extensions.remove().ok_or_else(no_token)
+}

@@ -1,0 +1,107 @@
+//! Each call's metrics and log line. Labels come from routes, never from what a caller sent.
+
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request};
+use axum::response::Response;
+use floodwall_access::RequestId;
+use floodwall_model::Problem;
+use futures_util::TryFutureExt;
+use http::{Method, Uri};
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tonic::Code;
+use tower::Service;
+
+use super::Door;
+
+/// Why a REST call failed, left on its reply for the log.
+#[derive(Clone)]
+pub(crate) struct Cause(pub(crate) Problem);
+
+pub(super) struct Call {
+    pub(super) door: Door,
+    pub(super) id: RequestId,
+    pub(super) method: Method,
+    pub(super) uri: Uri,
+    pub(super) started: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Labels {
+    /// An HTTP method, or `gRPC`.
+    method: &'static str,
+    route: String,
+    /// An HTTP status, or a gRPC code.
+    status: u16,
+}
+
+pub(super) struct Recorder {
+    seconds: Family<Labels, Histogram, fn() -> Histogram>,
+}
+
+/// Makes each reply carry the template of the route that gave it.
+pub(super) fn name_routes(router: Router) -> Router {
+    let layer = tower::layer::layer_fn(|route: axum::routing::Route| {
+        tower::service_fn(move |request: Request| {
+            let template = request.extensions().get::<MatchedPath>().cloned();
+            route.clone().call(request).map_ok(|mut response| {
+                response.extensions_mut().insert(template);
+                response
+            })
+        })
+    });
+    router.layer(layer).with_state(())
+}
+
+impl Recorder {
+    pub(super) fn new(metrics: &mut Registry) -> Self {
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_062_5, 4.0, 9));
+        let seconds = Family::new_with_constructor(histogram);
+        metrics.register("request_seconds", "Time to the start of each reply", seconds.clone());
+        Self { seconds }
+    }
+
+    pub(super) fn record(&self, call: &Call, admitted: bool, response: &Response) {
+        let (labels, is_ours) =
+            if call.door == Door::Grpc { grpc(call, admitted, response) } else { http(call, response) };
+        let took = call.started.elapsed();
+        self.seconds.get_or_create(&labels).observe(took.as_secs_f64());
+
+        // The query stays out, since it may hold a secret.
+        let (request_id, Labels { method, status, .. }, path) = (call.id, labels, call.uri.path());
+        if is_ours {
+            tracing::warn!(%request_id, method, path, status, cause = cause(response), "call failed");
+        } else {
+            tracing::debug!(%request_id, method, path, status, ?took, cause = cause(response), "call");
+        }
+    }
+}
+
+/// A gRPC call's labels, and whether it failed through no fault of the caller's.
+fn grpc(call: &Call, admitted: bool, response: &Response) -> (Labels, bool) {
+    // A call that fails at once has its status in the headers.
+    let code =
+        response.headers().get(tonic::Status::GRPC_STATUS).map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+    let route = if admitted && code != Code::Unimplemented { call.uri.path() } else { "other" };
+    (
+        Labels { method: "gRPC", route: route.into(), status: code as u16 },
+        matches!(code, Code::Unavailable | Code::Internal),
+    )
+}
+
+fn http(call: &Call, response: &Response) -> (Labels, bool) {
+    let template = response.extensions().get::<Option<MatchedPath>>().and_then(Option::as_ref);
+    let method =
+        ["GET", "PUT", "POST", "DELETE", "PATCH"].into_iter().find(|known| call.method == *known).unwrap_or("other");
+    let route = template.map_or("other", MatchedPath::as_str).into();
+    (Labels { method, route, status: response.status().as_u16() }, response.status().is_server_error())
+}
+
+fn cause(response: &Response) -> Option<String> {
+    let rest = response.extensions().get::<Cause>().map(|Cause(problem)| problem.detail.clone());
+    rest.or_else(|| Some(tonic::Status::from_header_map(response.headers())?.message().to_owned()))
+}

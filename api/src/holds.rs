@@ -1,0 +1,85 @@
+//! Calls that stay open: long polls and streams. All end when the server stops or their token is revoked.
+
+use std::time::Duration;
+
+use floodwall_access::Caller;
+use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_store::Mirror;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+const USUAL_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// Keeps calls open for as long as they may be.
+#[derive(Clone)]
+pub struct Holds {
+    mirror: Mirror,
+    stopping: CancellationToken,
+}
+
+impl Holds {
+    /// Ends all holds on `stopping`.
+    pub fn new(mirror: Mirror, stopping: CancellationToken) -> Self {
+        Self { mirror, stopping }
+    }
+
+    /// Completes, saying why, when nothing may stay open for `caller` any longer.
+    pub fn cut_off(&self, caller: &Caller) -> impl Future<Output = Problem> + use<> {
+        // A child token, so that thousands of streams do not all take one lock each time that they are polled.
+        let (revoked, stopping) = (caller.revoked(), self.stopping.child_token().cancelled_owned());
+        async {
+            tokio::select! {
+                () = revoked => Problem::new(ProblemKind::Unauthenticated, "the token has been revoked"),
+                () = stopping => Problem::new(ProblemKind::Unavailable, "this server is stopping"),
+            }
+        }
+    }
+
+    /// Serves `?after=REVISION&wait=30s`: returns once `changed(after)` completes or the wait is over, after
+    /// which the handler reads as it would anyway. Check the caller's permission first.
+    pub async fn long_poll<F: Future<Output = ()>>(
+        &self,
+        caller: &Caller,
+        after: Option<Revision>,
+        wait: Option<Duration>,
+        changed: impl FnOnce(Revision) -> F,
+    ) -> Result<(), Problem> {
+        let Some(after) = after else {
+            return wait.map_or(Ok(()), |_| {
+                Err(Problem::invalid("after", "is needed with `wait`; pass the last revision seen"))
+            });
+        };
+        // Boxed, so that plain reads do not carry its size.
+        Box::pin(async {
+            let wait = checked_wait(wait.unwrap_or(USUAL_WAIT))?;
+            self.mirror.reach(after).await?;
+            tokio::select! {
+                _ = timeout(wait, changed(after)) => Ok(()),
+                why = self.cut_off(caller) => if why.kind == ProblemKind::Unavailable { Ok(()) } else { Err(why) },
+            }
+        })
+        .await
+    }
+
+    /// `items`, until they end or the caller is cut off, which gives a last error.
+    pub fn stream<T, S: Stream<Item = Result<T, Problem>>>(
+        &self,
+        caller: &Caller,
+        items: S,
+    ) -> impl Stream<Item = Result<T, Problem>> + use<T, S> {
+        let mut open = Box::pin(items).take_until(Box::pin(self.cut_off(caller)));
+        stream::poll_fn(move |context| {
+            open.poll_next_unpin(context).map(|item| item.or_else(|| open.take_result().map(Err)))
+        })
+    }
+}
+
+/// Holds a caller's `wait` to the limit.
+pub(crate) fn checked_wait(wait: Duration) -> Result<Duration, Problem> {
+    if wait > LONGEST_WAIT {
+        return Err(Problem::invalid("wait", format!("may be at most {}", humantime::format_duration(LONGEST_WAIT))));
+    }
+    Ok(wait)
+}

@@ -1,0 +1,1 @@
+//! IDs over gRPC and REST.

@@ -1,0 +1,1 @@
+//! The service registry over gRPC and REST.

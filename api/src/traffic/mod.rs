@@ -1,0 +1,1 @@
+//! Limit checks and call statistics over gRPC and REST.
