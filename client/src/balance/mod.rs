@@ -1,0 +1,1 @@
+//! Spreading calls over the instances of a service.

@@ -1,0 +1,166 @@
+//! Setting a client up, from code and from `FLOODWALL_*` variables.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use floodwall_model::{ClientInfo, Namespace, random_hex};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cache::Cache;
+use crate::link::{Link, Settings};
+use crate::{Client, Error, ErrorKind};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:7420";
+/// How long the start is held up for a server when there is something on disk to start from.
+const PATIENCE_WITH_FALLBACK: Duration = Duration::from_secs(1);
+
+/// Sets up a [`Client`]. Each setting starts from the variable that its method names.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    app: String,
+    servers: Vec<String>,
+    token: Option<String>,
+    namespace: String,
+    id: Option<String>,
+    labels: BTreeMap<String, String>,
+    cache: CacheChoice,
+    snapshot: Option<PathBuf>,
+    overrides: Option<PathBuf>,
+    accept_store: Option<String>,
+    timeout: Duration,
+}
+
+#[derive(Clone)]
+enum CacheChoice {
+    Usual,
+    In(PathBuf),
+    None,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Builder {
+    pub(crate) fn new(app: String) -> Self {
+        let servers = variable("FLOODWALL_URL").unwrap_or_else(|| DEFAULT_URL.into());
+        Self {
+            app,
+            servers: servers.split(',').map(str::to_owned).collect(),
+            token: variable("FLOODWALL_TOKEN"),
+            namespace: variable("FLOODWALL_NAMESPACE").unwrap_or_default(),
+            id: variable("FLOODWALL_CLIENT_ID"),
+            labels: variable("FLOODWALL_ZONE").map(|zone| ("zone".into(), zone)).into_iter().collect(),
+            cache: variable("FLOODWALL_CACHE_DIR").map_or(CacheChoice::Usual, |folder| CacheChoice::In(folder.into())),
+            snapshot: variable("FLOODWALL_SNAPSHOT").map(PathBuf::from),
+            overrides: variable("FLOODWALL_OVERRIDES").map(PathBuf::from),
+            accept_store: variable("FLOODWALL_ACCEPT_STORE"),
+            timeout: Duration::from_secs(5),
+        }
+    }
+
+    /// The servers' URLs (`FLOODWALL_URL`, with commas between them). One is used at a time.
+    pub fn servers(self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { servers: urls.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The token (`FLOODWALL_TOKEN`). An application wants one with the `service` role.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// The namespace (`FLOODWALL_NAMESPACE`), by default `default`.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Names this process among all others (`FLOODWALL_CLIENT_ID`). By default it is new at each start.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Adds a label, which staged rollouts can pick clients by.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// The zone that this process runs in (`FLOODWALL_ZONE`). It is the label `zone`.
+    pub fn zone(self, zone: impl Into<String>) -> Self {
+        self.label("zone", zone)
+    }
+
+    /// Where to keep the last state, to restart from while no server answers (`FLOODWALL_CACHE_DIR`). By
+    /// default it is below `$XDG_CACHE_HOME/floodwall` or `~/.cache/floodwall`.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: CacheChoice::In(folder.into()), ..self }
+    }
+
+    /// Keeps nothing on disk.
+    pub fn no_cache(self) -> Self {
+        Self { cache: CacheChoice::None, ..self }
+    }
+
+    /// A file from `floodwall export`, to start from with no server and no cache (`FLOODWALL_SNAPSHOT`).
+    pub fn snapshot(self, file: impl Into<PathBuf>) -> Self {
+        Self { snapshot: Some(file.into()), ..self }
+    }
+
+    /// A local file whose switches, rules and configs win over the servers' (`FLOODWALL_OVERRIDES`).
+    pub fn overrides(self, file: impl Into<PathBuf>) -> Self {
+        Self { overrides: Some(file.into()), ..self }
+    }
+
+    /// Gives up a cache from any other store for the store with this ID (`FLOODWALL_ACCEPT_STORE`).
+    pub fn accept_store(self, store_id: impl Into<String>) -> Self {
+        Self { accept_store: Some(store_id.into()), ..self }
+    }
+
+    /// How long a call may take, over all the servers that it tries. By default 5 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Connects. If no server will serve it, the client still starts when it has a cache or a snapshot, and
+    /// keeps trying in the background.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let missing =
+            || Error::new(ErrorKind::Unauthenticated, "there is no token: set FLOODWALL_TOKEN").in_field("token");
+        let token = self.token.ok_or_else(missing)?;
+        let namespace = Namespace::or_default(&self.namespace)?;
+        let host = gethostname::gethostname();
+        let id = self.id.unwrap_or_else(|| format!("{}-{}-{}", host.display(), std::process::id(), random_hex::<3>()));
+        let client = ClientInfo::new(&id, &self.app, &self.labels)?;
+
+        let mut servers: Vec<_> = self.servers.iter().map(|url| url.trim()).filter(|url| !url.is_empty()).collect();
+        servers.sort_unstable();
+        servers.dedup();
+        let folder = match self.cache {
+            CacheChoice::In(folder) => Some(folder),
+            // By servers too, so that one machine can work with several clusters.
+            CacheChoice::Usual => {
+                usual_cache_dir().map(|usual| usual.join(format!("{:016x}", xxh3_64(servers.join(",").as_bytes()))))
+            }
+            CacheChoice::None => None,
+        };
+        let cache = Cache::open(folder, &namespace, &client.app, self.accept_store.as_deref()).await;
+
+        let has_fallback = cache.store_id().is_some() || self.snapshot.is_some();
+        let (snapshot, overrides, timeout) = (self.snapshot, self.overrides, self.timeout);
+        let link = Link::open(&servers, &token, Settings { namespace, client, cache, snapshot, overrides, timeout })?;
+        let client = Client::new(link.clone());
+        match link.first_contact(if has_fallback { PATIENCE_WITH_FALLBACK } else { timeout }).await {
+            // A refused token counts too: a server that has come back on an empty store knows none.
+            Err(cause) if has_fallback => tracing::warn!(%cause, "starting from the state on disk"),
+            contact => contact?,
+        }
+        Ok(client)
+    }
+}
+
+fn usual_cache_dir() -> Option<PathBuf> {
+    let caches = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Some(caches?.join("floodwall"))
+}

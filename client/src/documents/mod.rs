@@ -1,0 +1,5 @@
+//! Switches, config files and rules.
+
+/// What a client keeps for this, made on first use.
+#[derive(Default)]
+pub(crate) struct State {}

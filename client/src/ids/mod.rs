@@ -1,0 +1,5 @@
+//! IDs.
+
+/// What a client keeps for this, made on first use.
+#[derive(Default)]
+pub(crate) struct State {}

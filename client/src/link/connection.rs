@@ -1,0 +1,85 @@
+//! The way to one server.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use floodwall_model::Revision;
+use floodwall_proto::headers;
+use http::{HeaderName, HeaderValue, Request, header};
+use tonic::body::Body;
+use tonic::transport::{Channel, Endpoint};
+use tower::Service;
+
+use crate::Error;
+use crate::cache::Cache;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(2);
+/// A frozen or vanished server is noticed within twice this.
+const PING_EVERY: Duration = Duration::from_secs(3);
+
+/// A channel for the generated gRPC clients, as in `IdsClient::new(connection)`. It dials on first use and
+/// after a break, and adds the token and the expected store's ID to each call.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(super) url: Arc<str>,
+    channel: Channel,
+    authorization: HeaderValue,
+    /// Knows which store the client is bound to. Without it, any store will do.
+    cache: Option<Cache>,
+    min_revision: Revision,
+}
+
+impl Connection {
+    pub(super) fn new(url: &str, token: &str, cache: Cache) -> Result<Self, Error> {
+        let endpoint =
+            Endpoint::from_shared(url.to_owned()).ok().filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
+        let endpoint = endpoint
+            .ok_or_else(|| Error::invalid("servers", format!("{url:?} is not of the form http://HOST:PORT")))?;
+        let channel = endpoint
+            .connect_timeout(CONNECT_WITHIN)
+            .http2_keep_alive_interval(PING_EVERY)
+            .keep_alive_timeout(PING_EVERY)
+            .connect_lazy();
+        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .map_err(|_| Error::invalid("token", "holds characters that no token has"))?;
+        authorization.set_sensitive(true);
+        Ok(Self { url: url.into(), channel, authorization, cache: Some(cache), min_revision: Revision::ZERO })
+    }
+
+    /// Makes the server refuse a call, after a short wait, rather than serve it from before `revision`.
+    pub(crate) fn at_least(self, revision: Revision) -> Self {
+        Self { min_revision: revision.max(self.min_revision), ..self }
+    }
+
+    /// Says which server `error` came from.
+    pub(super) fn blame(&self, error: Error) -> Error {
+        Error { detail: format!("{}: {}", self.url, error.detail), ..error }
+    }
+
+    pub(super) fn for_any_store(self) -> Self {
+        Self { cache: None, ..self }
+    }
+}
+
+impl Service<Request<Body>> for Connection {
+    type Response = <Channel as Service<Request<Body>>>::Response;
+    type Error = tonic::transport::Error;
+    type Future = <Channel as Service<Request<Body>>>::Future;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.channel.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let fields = request.headers_mut();
+        fields.insert(header::AUTHORIZATION, self.authorization.clone());
+        if let Some(store_id) = self.cache.as_ref().and_then(|cache| HeaderValue::from_str(cache.store_id()?).ok()) {
+            fields.insert(const { HeaderName::from_static(headers::STORE) }, store_id);
+        }
+        if self.min_revision > Revision::ZERO {
+            fields.insert(const { HeaderName::from_static(headers::MIN_REVISION) }, self.min_revision.0.into());
+        }
+        self.channel.call(request)
+    }
+}
