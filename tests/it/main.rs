@@ -1,1 +1,29 @@
-//! Drives the real binary from outside.
+//! Drives the real binary from outside, on both stores.
+#![expect(clippy::unwrap_used, reason = "a step that fails, fails its test")]
+
+mod access;
+mod balance;
+mod documents;
+mod ids;
+mod registry;
+mod traffic;
+
+use floodwall_client::{Builder, Client};
+use floodwall_harness::{ADMIN_TOKEN, Backing, Launch, Server};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_floodwall");
+
+/// A server to set up further, and then start.
+fn launch(backing: &Backing) -> Launch {
+    Launch::new(BINARY, backing)
+}
+
+/// A running server.
+async fn start(backing: &Backing) -> Server {
+    launch(backing).start().await
+}
+
+/// An SDK client to set up further: for `urls`, with the admin token and no cache.
+fn sdk<'a>(urls: impl IntoIterator<Item = &'a String>) -> Builder {
+    Client::builder("test").servers(urls).token(ADMIN_TOKEN).namespace("default").no_cache()
+}

@@ -1,1 +1,37 @@
-//! Starts real servers, etcd and a browser on loopback, for tests and benchmarks.
+//! Starts real servers, etcd and a browser on loopback, for tests and benchmarks. Each ends when it is dropped.
+#![expect(clippy::unwrap_used, reason = "a harness that cannot do its job fails the test")]
+
+mod browser;
+mod etcd;
+mod process;
+mod proxy;
+mod rest;
+mod server;
+mod wait;
+
+pub use browser::Browser;
+pub use etcd::Etcd;
+pub use process::{Process, Signal, free_port};
+pub use proxy::Proxy;
+pub use rest::{Reply, Rest};
+pub use server::{ADMIN_TOKEN, Backing, Launch, Output, Server};
+pub use wait::{eventually, stays, within};
+
+/// Declares each named `async fn(Backing)` as two tests, one on each store.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn embedded() {
+                super::$test($crate::Backing::Embedded).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs etcd"]
+            async fn etcd() {
+                super::$test($crate::Backing::etcd().await).await;
+            }
+        }
+    )+};
+}

@@ -1,0 +1,123 @@
+//! How commands reach a running server.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, FromArgMatches};
+use floodwall_client::Client;
+use floodwall_model::{Namespace, Problem, ProblemKind};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::output;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(3);
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+
+/// The options that all commands but `serve` share.
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Remote {
+    /// The servers to try, with commas between them.
+    #[arg(long = "url", value_name = "URL", global = true, env = "FLOODWALL_URL", value_delimiter = ',')]
+    #[arg(default_value = "http://127.0.0.1:7420", value_parser = http_url)]
+    urls: Vec<Url>,
+    /// The token. Prefer the variable: other users of this machine can see arguments.
+    #[arg(long, global = true, env = "FLOODWALL_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The namespace [default: default].
+    #[arg(long, short = 'n', global = true, env = "FLOODWALL_NAMESPACE")]
+    pub(crate) namespace: Option<Namespace>,
+    /// Print JSON rather than text for people.
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[arg(skip = reqwest::Client::builder().connect_timeout(CONNECT_WITHIN).no_proxy().build().expect("it needs no TLS"))]
+    http: reqwest::Client,
+}
+
+pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http" && url.has_host());
+    url.ok_or_else(|| "expected http://HOST:PORT".into())
+}
+
+impl Remote {
+    pub(crate) fn from_matches(matches: &ArgMatches) -> Result<Self> {
+        let (_, of_command) = matches.subcommand().expect("clap requires a command");
+        Ok(Self::from_arg_matches(of_command)?)
+    }
+
+    fn token(&self) -> Result<&str, Problem> {
+        let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        token.ok_or_else(|| {
+            let detail = "there is no token: set FLOODWALL_TOKEN. A server's first start saves one as DIR/admin-token";
+            Problem::new(ProblemKind::Unauthenticated, detail)
+        })
+    }
+
+    /// The SDK, for commands that keep running. It keeps nothing on disk unless the caller chooses a folder.
+    pub(crate) fn sdk(&self, app: &str) -> Result<floodwall_client::Builder> {
+        let servers = self.urls.iter().map(|url| url.origin().ascii_serialization());
+        let namespace = self.namespace.clone().unwrap_or_default();
+        Ok(Client::builder(app).servers(servers).token(self.token()?).namespace(&*namespace).no_cache())
+    }
+
+    /// Calls `/api/v1/{path}` in the chosen namespace. A refusal comes back as a [`Problem`].
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &[&str],
+        prepare: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        self.send_global(method, path, |request| prepare(request.query(&[("namespace", &self.namespace)]))).await
+    }
+
+    /// Calls a route that lies in no namespace.
+    pub(crate) async fn send_global(
+        &self,
+        method: Method,
+        path: &[&str],
+        prepare: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let mut failures = Vec::new();
+        for server in &self.urls {
+            let mut url = server.clone();
+            url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(["api", "v1"]).extend(path);
+            let request = self.http.request(method.clone(), url).bearer_auth(self.token()?).timeout(ANSWER_WITHIN);
+            let (cause, never_sent) = match prepare(request).send().await {
+                Ok(response) if response.status().is_success() => return Ok(response),
+                Ok(response) => match problem_in(response).await {
+                    problem if problem.kind == ProblemKind::Unavailable => (problem.detail, false),
+                    problem => return Err(problem.into()),
+                },
+                Err(error) => {
+                    let never_sent = error.is_connect();
+                    (anyhow::Error::from(error).root_cause().to_string(), never_sent)
+                }
+            };
+            failures.push(format!("{}: {cause}", server.origin().ascii_serialization()));
+            // A write that may have happened must not happen twice.
+            if method != Method::GET && !never_sent {
+                break;
+            }
+        }
+        Err(Problem::new(ProblemKind::Unavailable, failures.join("; ")).into())
+    }
+
+    /// Reads `/api/v1/{path}` in the chosen namespace.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
+        Ok(self.send(Method::GET, path, |request| request).await?.json().await?)
+    }
+
+    /// Prints `reply` as JSON if that was asked for, and otherwise through `for_people`.
+    pub(crate) fn print(&self, reply: &Value, for_people: impl FnOnce(&Value) -> Result<()>) -> Result<()> {
+        if self.json { output::json(reply) } else { for_people(reply) }
+    }
+}
+
+async fn problem_in(response: Response) -> Problem {
+    let status = response.status();
+    let unexpected =
+        |_| Problem::new(ProblemKind::Unavailable, format!("it answered {status}, and not as Floodwall does"));
+    response.json().await.unwrap_or_else(unexpected)
+}

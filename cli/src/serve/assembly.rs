@@ -1,0 +1,103 @@
+//! Wires the rooms to each other and to the doors.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use floodwall_access::{Access, Audit};
+use floodwall_api::cluster::{AlertSource, Cluster, peer_transport};
+use floodwall_api::{Doors, Front, Holds};
+use floodwall_fleet::{Clients, Peers, Servers};
+use floodwall_model::NodeName;
+use floodwall_store::{Feed, Mirror, Store, View};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::features;
+
+/// A server in the making: what the features build on, and where they leave their parts.
+pub(crate) struct Assembly {
+    pub(super) mirror: Mirror,
+    pub(super) audit: Audit,
+    pub(super) servers: Arc<Servers>,
+    pub(super) peers: Arc<Peers>,
+    pub(super) metrics: Registry,
+    pub(super) doors: Doors,
+    /// Loaded before anything else runs.
+    pub(super) views: Vec<Arc<dyn View>>,
+    pub(super) alerts: Vec<AlertSource>,
+    /// Run in order once the views are loaded. An error stops the start.
+    pub(super) before_serving: Vec<BoxFuture<'static, Result<()>>>,
+    tasks: Vec<BoxFuture<'static, ()>>,
+    holds: Holds,
+    stop_rooms: CancellationToken,
+}
+
+/// A server whose state is loaded, and of which nothing runs yet.
+pub(super) struct Server {
+    pub(super) feed: Feed,
+    pub(super) front: Front,
+    pub(super) access: Arc<Access>,
+    pub(super) servers: Arc<Servers>,
+    pub(super) before_serving: Vec<BoxFuture<'static, Result<()>>>,
+    pub(super) tasks: Vec<BoxFuture<'static, ()>>,
+}
+
+impl Assembly {
+    pub(super) fn new(
+        store: Store,
+        node: NodeName,
+        url: String,
+        stop_serving: CancellationToken,
+        stop_rooms: CancellationToken,
+    ) -> Self {
+        let mut metrics = Registry::with_prefix("floodwall");
+        let mirror = Mirror::new(store, &mut metrics);
+        let servers = Servers::new(mirror.clone(), node, url, &mut metrics);
+        let holds = Holds::new(mirror.clone(), stop_serving);
+        Self {
+            audit: Audit::new(mirror.clone()),
+            peers: Peers::new(servers.clone(), peer_transport()),
+            doors: Doors::new(holds.clone()),
+            views: vec![servers.clone()],
+            alerts: Vec::new(),
+            before_serving: Vec::new(),
+            tasks: Vec::new(),
+            mirror,
+            servers,
+            metrics,
+            holds,
+            stop_rooms,
+        }
+    }
+
+    /// Adds a task that runs until its token is cancelled. By then no call is served, but the store still is.
+    pub(super) fn task<F: Future<Output = ()> + Send + 'static>(&mut self, task: impl FnOnce(CancellationToken) -> F) {
+        self.tasks.push(task(self.stop_rooms.clone()).boxed());
+    }
+
+    pub(super) async fn finish(mut self) -> Result<Server> {
+        let (mirror, servers, audit) = (self.mirror.clone(), self.servers.clone(), self.audit.clone());
+        self.task(|stop| servers.clone().run(stop));
+        self.task(|stop| audit.clone().run(servers.clone(), stop));
+        let access = Access::new(mirror.clone(), audit.clone());
+        self.views.push(access.view());
+        floodwall_api::access::mount(&mut self.doors, access.clone(), audit);
+
+        features::ids::add(&mut self);
+        let _registry = features::registry::add(&mut self);
+        let documents = features::documents::add(&mut self);
+        features::traffic::add(&mut self, &documents);
+
+        let clients = Clients::new(self.peers.clone(), &mut self.metrics);
+        let cluster = Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts);
+        floodwall_api::cluster::mount(&mut self.doors, cluster);
+        let _ = &self.holds;
+        let pages = Default::default();
+
+        let feed = Feed::load(mirror.clone(), self.views).await?;
+        let front = Front::new(access.clone(), servers.clone(), mirror, self.doors, pages, self.metrics).await;
+        Ok(Server { feed, front, access, servers, before_serving: self.before_serving, tasks: self.tasks })
+    }
+}

@@ -1,0 +1,5 @@
+//! Wires the registry.
+
+use crate::serve::Assembly;
+
+pub(crate) fn add(_server: &mut Assembly) {}

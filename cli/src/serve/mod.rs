@@ -1,0 +1,74 @@
+//! `floodwall serve`: starts the server, and stops it in order.
+
+mod assembly;
+mod features;
+mod first_admin;
+mod options;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::assembly::Assembly;
+pub(crate) use self::options::Options;
+use crate::output;
+
+/// How long the rooms have to settle their claims. Past it they are left as after a crash, which is safe.
+const SETTLE_WITHIN: Duration = Duration::from_secs(3);
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    options.start_logging();
+    allow_many_connections();
+    let admin_token = first_admin::chosen()?;
+    let listener = options.bind().await?;
+    let url = options.url(listener.local_addr()?);
+    let store = options.open_store().await?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let [stop_serving, stop_rooms, stop_mirror] = std::array::from_fn(|_| CancellationToken::new());
+    let assembly = Assembly::new(store.clone(), options.node()?, url.clone(), stop_serving.clone(), stop_rooms.clone());
+    let server = assembly.finish().await?;
+    let mut mirror = tokio::spawn(server.feed.run(stop_mirror.clone()));
+    server.servers.join().await?;
+    first_admin::ensure(&server.access, admin_token, &options.data_dir, &url).await?;
+    for step in server.before_serving {
+        step.await?;
+    }
+    let mut rooms: JoinSet<()> = server.tasks.into_iter().collect();
+    let mut serving = tokio::spawn(server.front.serve(listener, stop_serving.clone()));
+    output::line(format!("Floodwall is serving on {url}"))?;
+    tracing::info!(url, node = %server.servers.node(), store = store.id(), "serving");
+
+    // A server that has lost one of its tasks would go wrong in silence; its supervisor can start a new one.
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = &mut mirror => bail!("the mirror stopped: {ended:?}"),
+        ended = &mut serving => bail!("the listener stopped: {ended:?}"),
+        Some(ended) = rooms.join_next() => bail!("a background task stopped: {ended:?}"),
+    }
+
+    tracing::info!("stopping");
+    stop_serving.cancel();
+    serving.await?;
+    stop_rooms.cancel();
+    if timeout(SETTLE_WITHIN, rooms.join_all()).await.is_err() {
+        tracing::warn!("the store did not answer in time; claims will lapse by themselves");
+    }
+    stop_mirror.cancel();
+    mirror.await?;
+    store.close().await.context("cannot close the store")
+}
+
+/// Each client holds a connection, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%cause, "cannot raise the limit on open files");
+    }
+}

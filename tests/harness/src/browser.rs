@@ -1,0 +1,94 @@
+//! Real headless Chromium, driven through the `chromedriver` on `PATH`.
+
+use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use fantoccini::elements::Element;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
+use serde_json::json;
+
+use crate::{Process, Rest, free_port};
+
+/// One browser window.
+pub struct Browser {
+    client: Client,
+    driver_url: String,
+    driver: Process,
+}
+
+impl Browser {
+    /// Opens a window with an empty profile.
+    pub async fn open() -> Self {
+        let port = free_port();
+        let mut command = Command::new("chromedriver");
+        command.arg(format!("--port={port}")).process_group(0);
+        let mut driver = Process::spawn(command);
+        let driver_url = format!("http://127.0.0.1:{port}");
+        driver.wait_for_http(&format!("{driver_url}/status")).await;
+
+        let profile = format!("--user-data-dir={}", driver.folder().join("profile").display());
+        let mut flags = vec!["--headless", "--disable-gpu", "--no-first-run", "--window-size=1200,800", &profile];
+        flags.extend([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-quic",
+        ]);
+        flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+        if geteuid().is_root() {
+            // Chromium will not start as root with its sandbox on.
+            flags.push("--no-sandbox");
+        }
+        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let mut builder = ClientBuilder::new(HttpConnector::new());
+        let client = builder.capabilities(wanted.as_object().unwrap().clone()).connect(&driver_url).await.unwrap();
+        Self { client, driver_url, driver }
+    }
+
+    /// Waits for the element at `xpath`.
+    pub async fn element(&self, xpath: &str) -> Element {
+        let waiting = self.client.wait().at_most(Duration::from_secs(30)).every(Duration::from_millis(25));
+        waiting.for_element(Locator::XPath(xpath)).await.unwrap_or_else(|cause| panic!("no {xpath}: {cause}"))
+    }
+
+    /// Waits for the field whose label reads `label`.
+    pub async fn field(&self, label: &str) -> Element {
+        self.element(&format!("//*[@id=//label[normalize-space()='{label}']/@for]")).await
+    }
+
+    /// Waits for the link or button that reads `text`, and clicks it.
+    pub async fn click(&self, text: &str) {
+        self.element(&format!("//*[self::a or self::button][normalize-space()='{text}']")).await.click().await.unwrap();
+    }
+
+    /// The text that the page shows.
+    pub async fn text(&self) -> String {
+        self.client.execute("return document.body.innerText", Vec::new()).await.unwrap().as_str().unwrap().to_owned()
+    }
+
+    /// The errors in the console since the last call.
+    pub async fn console_errors(&self) -> Vec<String> {
+        let path = format!("//session/{}/se/log", self.client.session_id().await.unwrap().unwrap());
+        let log = Rest::anonymous(&self.driver_url).post(&path, json!({"type": "browser"})).await.ok();
+        log["value"].as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
+    }
+}
+
+impl Deref for Browser {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        // The whole group, or Chromium would outlive its driver.
+        kill_process_group(Pid::from_raw(self.driver.id().cast_signed()).unwrap(), Signal::KILL).ok();
+    }
+}

@@ -1,0 +1,1 @@
+//! Balanced calls, through every door.

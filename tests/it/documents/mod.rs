@@ -1,0 +1,1 @@
+//! Switches, configs and rules, through every door.

@@ -1,0 +1,1 @@
+//! IDs, through every door.

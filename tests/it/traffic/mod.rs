@@ -1,0 +1,1 @@
+//! Guarded calls, limit checks and statistics, through every door.
