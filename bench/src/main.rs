@@ -1,3 +1,61 @@
-//! Times Floodwall beside bare handlers and its peers.
+//! Times Floodwall beside bare handlers and its peers, all in one run and all on loopback.
 
-fn main() {}
+mod balance;
+mod bare;
+mod documents;
+mod ids;
+mod load;
+mod peers;
+mod registry;
+mod report;
+mod stage;
+mod traffic;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::stage::Stage;
+
+// The server's own allocator, so that the bare handlers have it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Times Floodwall beside bare handlers and its peers.
+#[derive(Parser)]
+struct Arguments {
+    /// The groups to run [default: all].
+    groups: Vec<Group>,
+    #[command(flatten)]
+    stage: Stage,
+    /// Serves the bare handlers on this port, and does nothing else.
+    #[arg(long, hide = true)]
+    bare: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Group {
+    Ids,
+    Registry,
+    Balance,
+    Documents,
+    Traffic,
+}
+
+fn main() -> Result<()> {
+    let Arguments { groups, stage, bare } = Arguments::parse();
+    if let Some(port) = bare {
+        return tokio::runtime::Runtime::new()?.block_on(bare::serve(port));
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        for group in Group::value_variants().iter().filter(|group| groups.is_empty() || groups.contains(group)) {
+            match group {
+                Group::Ids => ids::run(&stage).await?,
+                Group::Registry => registry::run(&stage).await?,
+                Group::Balance => balance::run(&stage).await?,
+                Group::Documents => documents::run(&stage).await?,
+                Group::Traffic => traffic::run(&stage).await?,
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,9 @@
+//! Rows for IDs.
+
+use anyhow::Result;
+
+use crate::stage::Stage;
+
+pub(crate) async fn run(_stage: &Stage) -> Result<()> {
+    Ok(())
+}
