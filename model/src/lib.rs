@@ -1,14 +1,18 @@
 //! The few types that all of Floodwall shares.
 
+mod address;
 mod alert;
 mod client;
+mod instance;
 pub mod json;
 mod names;
 mod problem;
 mod revision;
 
+pub use address::Address;
 pub use alert::Alert;
 pub use client::ClientInfo;
+pub use instance::{Instance, InstanceFilter, InstanceState};
 pub use names::{DocumentName, InstanceId, Name, Namespace, NodeName, ServiceName};
 pub use problem::{Problem, ProblemKind};
 pub use revision::Revision;

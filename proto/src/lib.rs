@@ -2,6 +2,7 @@
 
 mod client_info;
 pub mod headers;
+mod instance;
 mod outgoing;
 
 pub use outgoing::Outgoing;
