@@ -1,3 +1,14 @@
 //! The guard, driven as an application drives it.
 
+mod breakers;
+mod bulkheads;
+mod calling;
+mod counting;
+mod models;
+mod overload;
+mod rates;
+mod reloads;
+mod rig;
 mod rules;
+mod statistics;
+mod threads;

@@ -1,0 +1,123 @@
+//! A limit's counters: one, or one for each key in bounded memory.
+//!
+//! Only an idle counter is ever dropped, since a fresh one would be just the same. When the table is
+//! full of busy ones, new keys share one counter, so a flood of keys neither frees a limited key nor
+//! escapes the limit.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use compact_str::{CompactString, format_compact};
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
+
+use crate::clock::MILLISECOND;
+use crate::rule::{Counting, MAX_NAME_BYTES};
+
+const KEYS_PER_SHARD: usize = 2048;
+const MAX_SHARDS: usize = 256;
+/// Keeps a flood of new keys from turning each call into a scan.
+const SWEEP_EVERY: u64 = 100 * MILLISECOND;
+
+pub(crate) trait Counter {
+    /// Whether it remembers nothing that a new one would not.
+    fn is_idle(&self, now: u64) -> bool;
+}
+
+pub(crate) struct Counters<C> {
+    /// Counts calls with no key, and those whose key found no room.
+    pub shared: C,
+    /// Keys with a limit of their own, which always have room.
+    named: HashMap<String, C>,
+    shards: Box<[Mutex<Shard<C>>]>,
+    seed: u64,
+    room: AtomicUsize,
+}
+
+struct Shard<C> {
+    counters: HashMap<CompactString, C>,
+    next_sweep: u64,
+}
+
+impl<C: Counter> Counters<C> {
+    /// `make` builds a counter from its limit and the counter that it takes over from.
+    pub fn new(
+        counting: &Counting,
+        limit: f64,
+        old: Option<&Self>,
+        now: u64,
+        make: impl Fn(f64, Option<&C>) -> C,
+    ) -> Self {
+        let keyed = counting.is_per_key() || counting.is_per_caller();
+        let shards = if keyed { counting.max_keys().div_ceil(KEYS_PER_SHARD).min(MAX_SHARDS) } else { 0 };
+        let limits = counting.key_limits.iter().flatten();
+        let mut new = Self {
+            shared: make(limit, old.map(|old| &old.shared)),
+            named: limits.map(|(key, limit)| (key.clone(), make(limit.0, None))).collect(),
+            shards: (0..shards).map(|_| Mutex::new(Shard { counters: HashMap::new(), next_sweep: 0 })).collect(),
+            seed: fastrand::u64(..),
+            room: AtomicUsize::new(counting.max_keys()),
+        };
+        if let Some(old) = old.filter(|_| keyed) {
+            old.each_busy_key(now, |key, counter| {
+                if let Some(own) = counting.key_limits.as_ref().and_then(|limits| limits.get(key)) {
+                    new.named.insert(key.to_owned(), make(own.0, Some(counter)));
+                } else if new.take_room() {
+                    new.shard(key).lock().counters.insert(key.into(), make(limit, Some(counter)));
+                }
+            });
+        }
+        new
+    }
+
+    /// Runs `act` on the counter for `key`, made by `make` if the key is new.
+    #[inline]
+    pub fn with<T>(&self, key: Option<&str>, now: u64, make: impl FnOnce() -> C, act: impl FnOnce(&C) -> T) -> T {
+        match key {
+            Some(key) if !self.shards.is_empty() => self.with_key(key, now, make, act),
+            _ => act(&self.shared),
+        }
+    }
+
+    pub fn each_busy_key(&self, now: u64, mut visit: impl FnMut(&str, &C)) {
+        let mut visit_busy = |key: &str, counter: &C| {
+            if !counter.is_idle(now) {
+                visit(key, counter);
+            }
+        };
+        self.named.iter().for_each(|(key, counter)| visit_busy(key, counter));
+        for shard in &self.shards {
+            shard.lock().counters.iter().for_each(|(key, counter)| visit_busy(key, counter));
+        }
+    }
+
+    fn with_key<T>(&self, key: &str, now: u64, make: impl FnOnce() -> C, act: impl FnOnce(&C) -> T) -> T {
+        if key.len() > MAX_NAME_BYTES {
+            return self.with_key(&format_compact!("{:032x}", xxh3_128(key.as_bytes())), now, make, act);
+        }
+        if let Some(counter) = self.named.get(key) {
+            return act(counter);
+        }
+        let mut shard = self.shard(key).lock();
+        if let Some(counter) = shard.counters.get(key) {
+            return act(counter);
+        }
+        // Sweeping before the map grows keeps memory in step with the busy keys, not with all keys ever seen.
+        let crowded = shard.counters.len() == shard.counters.capacity() || self.room.load(Relaxed) == 0;
+        if crowded && now >= shard.next_sweep {
+            let before = shard.counters.len();
+            shard.counters.retain(|_, counter| !counter.is_idle(now));
+            shard.next_sweep = now + SWEEP_EVERY;
+            self.room.fetch_add(before - shard.counters.len(), Relaxed);
+        }
+        act(if self.take_room() { shard.counters.entry(key.into()).or_insert_with(make) } else { &self.shared })
+    }
+
+    fn take_room(&self) -> bool {
+        self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
+    }
+
+    fn shard(&self, key: &str) -> &Mutex<Shard<C>> {
+        &self.shards[xxh3_64_with_seed(key.as_bytes(), self.seed) as usize % self.shards.len()]
+    }
+}

@@ -1,0 +1,149 @@
+//! The rate algorithms on their own, for counting outside a [`Guard`](crate::Guard).
+
+mod bucket;
+mod meter;
+mod window;
+
+use std::time::Duration;
+
+use meter::Meter;
+
+use crate::counters::Counters;
+use crate::rule::Rate;
+use crate::{Clock, Priority};
+
+/// A request for permits.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand<'a> {
+    /// The key, or the caller, for a rule that counts each apart. Demands without one share a count.
+    pub key: Option<&'a str>,
+    /// How many permits.
+    pub cost: u64,
+    /// How much of the limit is open to it.
+    pub priority: Priority,
+    /// Whether a leaky bucket may answer with a later turn.
+    pub may_wait: bool,
+}
+
+impl Demand<'_> {
+    /// `cost` permits now, with no key, at normal priority.
+    #[inline]
+    pub fn of(cost: u64) -> Self {
+        Self { key: None, cost, priority: Priority::Normal, may_wait: false }
+    }
+}
+
+/// Permits that were taken.
+#[derive(Debug)]
+pub struct Grant {
+    wait: u64,
+    /// What the algorithm needs in order to undo it.
+    receipt: u64,
+}
+
+impl Grant {
+    /// How long to wait before using them: zero but for a leaky bucket.
+    #[inline]
+    pub fn wait(&self) -> Duration {
+        Duration::from_nanos(self.wait)
+    }
+
+    #[inline]
+    pub(crate) fn waits(&self) -> bool {
+        self.wait > 0
+    }
+}
+
+/// Why permits were not given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    /// They will be there after this long, unless others take them.
+    #[error("the limit is used up for {0:?}")]
+    RetryAfter(Duration),
+    /// The cost is above all that the limit ever holds.
+    #[error("the cost can never fit in the limit")]
+    NeverFits,
+}
+
+/// One rate rule's counters. A token or leaky bucket without keys takes no lock.
+///
+/// ```
+/// use floodwall_guard::rate::{Demand, Denied, Limiter};
+/// use floodwall_guard::{Clock, Rule, rule::Kind};
+/// use std::time::Duration;
+///
+/// let rule: Rule = r#"{"kind": "rate", "resource": "mail", "limit": 10}"#.parse()?;
+/// let Kind::Rate(rate) = rule.kind() else { unreachable!() };
+/// let limiter = Limiter::new(rate, Clock::manual());
+///
+/// assert!(limiter.take(Demand::of(10)).is_ok());
+/// assert_eq!(limiter.take(Demand::of(1)).unwrap_err(), Denied::RetryAfter(Duration::from_millis(100)));
+/// # Ok::<(), floodwall_guard::InvalidRule>(())
+/// ```
+pub struct Limiter {
+    meters: Counters<Meter>,
+    rate: Rate,
+    clock: Clock,
+}
+
+impl Limiter {
+    /// A limiter with nothing used.
+    pub fn new(rate: &Rate, clock: Clock) -> Self {
+        Self::build(rate, clock, None)
+    }
+
+    /// A limiter for an edited rule, in which what this one has used stays used.
+    pub fn changed_to(&self, rate: &Rate) -> Self {
+        Self::build(rate, self.clock.clone(), Some(&self.meters))
+    }
+
+    /// Takes all the permits asked for, or none.
+    #[inline]
+    pub fn take(&self, demand: Demand) -> Result<Grant, Denied> {
+        self.take_at(demand, self.clock.now())
+    }
+
+    /// Undoes a [`Limiter::take`] of `demand` whose permits went unused.
+    pub fn give_back(&self, demand: Demand, grant: Grant) {
+        self.with(demand.key, self.clock.now(), |meter| meter.give_back(demand.cost, grant.receipt));
+    }
+
+    /// Counts permits that were used elsewhere, whether or not they fit.
+    pub fn charge(&self, key: Option<&str>, permits: f64) {
+        let now = self.clock.now();
+        self.with(key, now, |meter| meter.charge(permits, now));
+    }
+
+    /// The permits in use under each busy key, and under none. [`Limiter::charge`] restores them in a new limiter.
+    pub fn usage(&self) -> Vec<(Option<String>, f64)> {
+        let now = self.clock.now();
+        let mut usage = vec![(None, self.meters.shared.used(now))];
+        self.meters.each_busy_key(now, |key, meter| usage.push((Some(key.to_owned()), meter.used(now))));
+        usage
+    }
+
+    #[inline]
+    pub(crate) fn take_at(&self, demand: Demand, now: u64) -> Result<Grant, Denied> {
+        self.with(demand.key, now, |meter| meter.take(&demand, now))
+    }
+
+    /// Whether `demand` would be granted.
+    pub(crate) fn peek(&self, demand: Demand, now: u64) -> Result<(), Denied> {
+        self.with(demand.key, now, |meter| meter.peek(&demand, now))
+    }
+
+    #[inline]
+    fn with<T>(&self, key: Option<&str>, now: u64, act: impl FnOnce(&Meter) -> T) -> T {
+        self.meters.with(key, now, || Meter::new(&self.rate, self.rate.limit.0, &self.clock), act)
+    }
+
+    fn build(rate: &Rate, clock: Clock, old: Option<&Counters<Meter>>) -> Self {
+        let now = clock.now();
+        let meters = Counters::new(&rate.counting, rate.limit.0, old, now, |limit, old| {
+            let meter = Meter::new(rate, limit, &clock);
+            old.inspect(|old| meter.inherit(old, now));
+            meter
+        });
+        Self { meters, rate: rate.clone(), clock }
+    }
+}
