@@ -24,7 +24,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a server: gRPC, REST and the dashboard on one port.
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     #[command(flatten)]
     Remote(commands::Command),
     /// Print a completion script for a shell.
@@ -44,7 +44,7 @@ fn main() -> ExitCode {
 fn run(command: Command, matches: &clap::ArgMatches) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(options) => {
-            tokio::runtime::Runtime::new()?.block_on(serve::run(options)).map(|()| ExitCode::SUCCESS)
+            tokio::runtime::Runtime::new()?.block_on(serve::run(*options)).map(|()| ExitCode::SUCCESS)
         }
         Command::Remote(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -2,6 +2,7 @@
 
 mod client_info;
 pub mod headers;
+pub mod ids;
 mod instance;
 mod outgoing;
 

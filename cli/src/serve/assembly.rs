@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::features;
+use super::{Options, features};
 
 /// A server in the making: what the features build on, and where they leave their parts.
 pub(crate) struct Assembly {
@@ -77,7 +77,7 @@ impl Assembly {
         self.tasks.push(task(self.stop_rooms.clone()).boxed());
     }
 
-    pub(super) async fn finish(mut self) -> Result<Server> {
+    pub(super) async fn finish(mut self, options: &Options) -> Result<Server> {
         let (mirror, servers, audit) = (self.mirror.clone(), self.servers.clone(), self.audit.clone());
         self.task(|stop| servers.clone().run(stop));
         self.task(|stop| audit.clone().run(servers.clone(), stop));
@@ -85,7 +85,7 @@ impl Assembly {
         self.views.push(access.view());
         floodwall_api::access::mount(&mut self.doors, access.clone(), audit);
 
-        features::ids::add(&mut self);
+        let _ids = features::ids::add(&mut self, &options.ids);
         let _registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);
         features::traffic::add(&mut self, &documents);

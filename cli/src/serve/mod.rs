@@ -32,7 +32,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 
     let [stop_serving, stop_rooms, stop_mirror] = std::array::from_fn(|_| CancellationToken::new());
     let assembly = Assembly::new(store.clone(), options.node()?, url.clone(), stop_serving.clone(), stop_rooms.clone());
-    let server = assembly.finish().await?;
+    let server = assembly.finish(&options).await?;
     let mut mirror = tokio::spawn(server.feed.run(stop_mirror.clone()));
     server.servers.join().await?;
     first_admin::ensure(&server.access, admin_token, &options.data_dir, &url).await?;

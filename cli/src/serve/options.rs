@@ -14,6 +14,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::features::ids::IdOptions;
 use crate::remote::http_url;
 
 /// Room for a fleet that reconnects all at once. The kernel may cap it.
@@ -55,6 +56,8 @@ pub(crate) struct Options {
     /// Where the other servers reach this one [default: from --listen].
     #[arg(long, env = "FLOODWALL_ADVERTISE", value_name = "URL", value_parser = http_url)]
     advertise: Option<Url>,
+    #[command(flatten)]
+    pub(super) ids: IdOptions,
     /// How much to log. `debug` adds a line for each call.
     #[arg(long, env = "FLOODWALL_LOG", value_name = "LEVEL", default_value = "info")]
     log: LevelFilter,

@@ -1,5 +1,100 @@
-//! IDs.
+//! Snowflake IDs, in three ways. None ever repeats an ID, and they can be mixed on one generator.
+//!
+//! | Way | Network | Order |
+//! |---|---|---|
+//! | [`Ids::next`] | each call | rises while one server answers |
+//! | [`Ids::prefetch`] | in the background | rises within each batch |
+//! | [`Ids::local`] | in the background | always rises, over all threads |
+//!
+//! ```no_run
+//! # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+//! let from_server = client.ids().next().await?;
+//!
+//! let orders = client.generator("orders").local().await?;
+//! let from_here = orders.next().await?;
+//! # Ok(()) }
+//! ```
 
-/// What a client keeps for this, made on first use.
+mod local;
+mod prefetch;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use floodwall_idgen::{Clock, DEFAULT_GENERATOR, Issuer};
+pub use floodwall_idgen::{Decoded, Layout};
+use floodwall_proto::v1::ids_client::IdsClient;
+use floodwall_proto::v1::{IdLayoutRequest, NextRequest};
+use parking_lot::Mutex;
+
+pub use self::local::LocalIds;
+pub use self::prefetch::PrefetchedIds;
+use crate::link::{Link, Repeat};
+use crate::{Client, Error, ErrorKind};
+
+/// What a client keeps for IDs, made on first use.
 #[derive(Default)]
-pub(crate) struct State {}
+pub(crate) struct State {
+    clock: OnceLock<Arc<Clock>>,
+    /// One for each generator, however many handles there are.
+    issuers: Mutex<BTreeMap<String, Arc<Issuer>>>,
+}
+
+impl Client {
+    /// The default generator.
+    pub fn ids(&self) -> Ids {
+        self.generator(DEFAULT_GENERATOR)
+    }
+
+    /// The generator of this name, which an operator has made.
+    pub fn generator(&self, name: impl Into<String>) -> Ids {
+        Ids { client: self.clone(), generator: name.into(), tag: 0 }
+    }
+}
+
+/// One generator, whose IDs come from a server.
+#[derive(Clone, Debug)]
+pub struct Ids {
+    client: Client,
+    generator: String,
+    tag: u32,
+}
+
+impl Ids {
+    /// The same generator, putting `tag` into each ID. It must fit the layout's tag bits.
+    #[must_use]
+    pub fn tagged(&self, tag: u32) -> Self {
+        Self { tag, ..self.clone() }
+    }
+
+    /// Asks a server for one ID.
+    pub async fn next(&self) -> Result<i64, Error> {
+        Ok(self.batch(1).await?[0])
+    }
+
+    /// Asks a server for `count` IDs in rising order, at most 100,000.
+    pub async fn batch(&self, count: u32) -> Result<Vec<i64>, Error> {
+        if count == 0 { Ok(Vec::new()) } else { fetch(&self.client.0.link, &self.request(count)).await }
+    }
+
+    /// The generator's layout, which decodes IDs and turns times into ranges of them. It never changes.
+    pub async fn layout(&self) -> Result<Layout, Error> {
+        let ask = async |server| {
+            IdsClient::new(server).get_layout(IdLayoutRequest { generator: self.generator.clone() }).await
+        };
+        self.client.0.link.call(Repeat::Freely, ask).await?.try_into()
+    }
+
+    fn request(&self, count: u32) -> NextRequest {
+        NextRequest { count, generator: self.generator.clone(), tag: self.tag }
+    }
+}
+
+/// A reply that is lost only wastes its IDs, so the call may go to another server.
+async fn fetch(link: &Link, request: &NextRequest) -> Result<Vec<i64>, Error> {
+    let ids = link.call(Repeat::Freely, async |server| IdsClient::new(server).next(request.clone()).await).await?.ids;
+    if ids.len() != request.count as usize {
+        return Err(Error::new(ErrorKind::Internal, format!("asked for {} IDs, and got {}", request.count, ids.len())));
+    }
+    Ok(ids)
+}

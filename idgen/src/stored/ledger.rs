@@ -1,0 +1,47 @@
+//! Keeps the books up to date with the store.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use floodwall_model::Revision;
+use floodwall_store::{Error, Event, Key, Snapshot, View};
+use parking_lot::RwLock;
+
+use super::books::Books;
+use super::records::ROOT;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(super) books: RwLock<Books>,
+    /// The store has forgotten reservations, and claims are not blocked yet.
+    pub(super) rewound: AtomicBool,
+}
+
+#[async_trait]
+impl View for Ledger {
+    fn root(&self) -> &'static str {
+        ROOT
+    }
+
+    async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        let mut loaded = Books::default();
+        snapshot.each(Key::new(ROOT), |entry| loaded.put(&entry)).await?;
+        let mut books = self.books.write();
+        if loaded.is_behind(&books) {
+            tracing::error!("the store has forgotten ID reservations; claims will wait until those have passed");
+            self.rewound.store(true, Ordering::SeqCst);
+        }
+        *books = loaded;
+        Ok(())
+    }
+
+    fn apply(&self, _: Revision, events: &[Event]) {
+        let mut books = self.books.write();
+        for event in events {
+            match event {
+                Event::Put(entry) => books.put(entry),
+                Event::Delete(key) => books.delete(key),
+            }
+        }
+    }
+}
