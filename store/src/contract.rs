@@ -177,8 +177,8 @@ pub struct Txn {
 }
 
 impl Txn {
-    /// The most guards, writes or reads, each. This is etcd's limit, kept on both stores.
-    pub const MAX_PARTS: usize = 128;
+    /// The most guards, writes or reads, each. etcd takes 128, of which the store itself uses one.
+    pub const MAX_PARTS: usize = 127;
     /// The most bytes of keys and values. This leaves room for framing under etcd's 1.5 MiB.
     pub const MAX_BYTES: usize = 1400 * 1024;
 

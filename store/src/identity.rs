@@ -16,8 +16,20 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn key() -> Key {
+    fn key() -> Key {
         Key::new("store/identity")
+    }
+
+    /// A key that only this store has, so that a guard can tell it from any other.
+    pub(crate) fn witness(id: &str) -> Key {
+        Key::new("store/is").join(id)
+    }
+
+    /// The error for finding another store, or an emptied one, in place of store `id`.
+    pub(crate) fn replaced(id: &str) -> Error {
+        Error::Unavailable(format!(
+            "it is no longer store {id}; bring that one back, or restart this server to use the new one"
+        ))
     }
 
     pub(crate) async fn read_or_create(backend: &dyn Backend) -> Result<Self, Error> {
@@ -26,7 +38,8 @@ impl Identity {
                 return entry.json::<Self>()?.supported();
             }
             let fresh = Self { id: random_hex::<16>(), format: FORMAT_VERSION };
-            let create = Txn::new([Guard::absent(Self::key())], [Op::put_json(Self::key(), &fresh, None)]);
+            let ops = [Op::put_json(Self::key(), &fresh, None), Op::put_json(Self::witness(&fresh.id), &true, None)];
+            let create = Txn::new([Guard::absent(Self::key())], ops);
             if let Outcome::Written(_) = backend.txn(create).await? {
                 return Ok(fresh);
             }

@@ -65,9 +65,19 @@ impl Store {
     }
 
     /// Runs a transaction. To read the result from memory afterwards, use [`crate::Mirror::commit`].
-    pub async fn txn(&self, txn: Txn) -> Result<Outcome, Error> {
+    pub async fn txn(&self, mut txn: Txn) -> Result<Outcome, Error> {
         check_limits(&txn)?;
-        self.backend.txn(txn).await
+        if !self.shared {
+            return self.backend.txn(txn).await;
+        }
+        // etcd can be emptied under a running server, where every "absent" guard would hold again.
+        txn.guards.push(Guard::Present(Identity::witness(&self.id)));
+        txn.otherwise.push(Identity::witness(&self.id));
+        let mut outcome = self.backend.txn(txn).await?;
+        if let Outcome::Refused(found) = &mut outcome {
+            found.pop().flatten().ok_or_else(|| Identity::replaced(&self.id))?;
+        }
+        Ok(outcome)
     }
 
     /// Starts a lease of at least `ttl`.

@@ -160,13 +160,8 @@ impl Feed {
     async fn snapshot(&self) -> Result<Snapshot, Error> {
         let store = self.mirror.store();
         let snapshot = store.snapshot().await?;
-        match snapshot.get(&Identity::key()).await?.map(|entry| entry.json::<Identity>()).transpose()? {
-            Some(identity) if identity.id == store.id() => Ok(snapshot),
-            _ => Err(Error::Unavailable(format!(
-                "it is no longer store {}; bring that one back, or restart this server to use the new one",
-                store.id()
-            ))),
-        }
+        snapshot.get(&Identity::witness(store.id())).await?.ok_or_else(|| Identity::replaced(store.id()))?;
+        Ok(snapshot)
     }
 
     fn set_revision(&self, revision: Revision) {
