@@ -6,6 +6,7 @@ mod balance;
 mod documents;
 mod ids;
 mod registry;
+mod serving;
 mod traffic;
 
 use floodwall_client::{Builder, Client};

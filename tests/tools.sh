@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Installs the programs that the tests and benchmarks lack, and puts them on PATH. Sourced from the workspace's root.
+#
+# Servers are unpacked below target/tools rather than installed, so that no package starts a service of its own.
+
+tools=$PWD/target/tools
+export PATH=$PATH:$tools/bin:$tools/debian/usr/bin:$tools/debian/usr/sbin:$tools/conda/bin
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+apt_ready() {
+    has apt-get || { echo "Please install $1: this script can do so only with apt-get." >&2; exit 1; }
+    [ -n "${apt_updated:-}" ] || as_root apt-get update -qq
+    apt_updated=yes
+}
+
+# from_apt PROGRAM PACKAGE...
+from_apt() {
+    has "$1" && return
+    apt_ready "$1"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${@:2}"
+}
+
+# unpack PROGRAM PACKAGE...
+unpack() {
+    has "$1" && return
+    apt_ready "$1"
+    mkdir -p "$tools/debian"
+    (cd "$tools" && apt-get download -qq "${@:2}" && for file in *.deb; do dpkg-deb -x "$file" debian && rm "$file"; done)
+}
+
+# from_conda PROGRAM PACKAGE. Fails if the program is missing and there is no micromamba to fetch it with.
+from_conda() {
+    has "$1" && return
+    has micromamba || return 1
+    local verb=install
+    [ -d "$tools/conda/conda-meta" ] || verb=create
+    micromamba "$verb" -y -q -p "$tools/conda" -c conda-forge "$2" || exit
+}
