@@ -33,6 +33,12 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
 }
 
+impl Settings {
+    pub(crate) fn zone(&self) -> Option<&str> {
+        self.client.labels.get("zone").map(|zone| zone.as_str())
+    }
+}
+
 /// Whether a client is connected.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Status {
@@ -143,14 +149,27 @@ impl Link {
     where
         F: Future<Output = Result<tonic::Response<T>, tonic::Status>>,
     {
-        let (connections, deadline) = (&self.0.connections, Instant::now() + self.0.settings.timeout);
+        self.call_within(self.0.settings.timeout, repeat, call).await
+    }
+
+    /// As [`Self::call`], with its own limit on the time over all servers.
+    pub(crate) async fn call_within<T, F>(
+        &self,
+        limit: Duration,
+        repeat: Repeat,
+        call: impl Fn(Connection) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+    {
+        let (connections, started) = (&self.0.connections, Instant::now());
         let first = self.0.standing.borrow().server().unwrap_or_else(|| fastrand::usize(..connections.len()));
         let mut failures = Vec::new();
         for turn in 0..connections.len() {
             let connection = &connections[(first + turn) % connections.len()];
             // A silent server must leave time for the next.
             let leave_time = repeat == Repeat::Freely && turn + 1 < connections.len();
-            let patience = deadline.saturating_duration_since(Instant::now()) / if leave_time { 2 } else { 1 };
+            let patience = limit.saturating_sub(started.elapsed()) / if leave_time { 2 } else { 1 };
             let (error, never_sent) = match timeout(patience, call(connection.clone())).await {
                 Ok(Ok(reply)) => return Ok(reply.into_inner()),
                 Ok(Err(status)) => (error_of(&status), failure::never_sent(&status)),
@@ -212,13 +231,21 @@ impl Link {
         &self.0.closing
     }
 
+    /// Refuses work that needs a background task, once those have been told to end.
+    pub(crate) fn ensure_open(&self) -> Result<(), Error> {
+        if self.0.closing.is_cancelled() { Err(closed()) } else { Ok(()) }
+    }
+
     pub(crate) async fn close(&self) {
         self.0.closing.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
-        let cause = Some(Error::new(ErrorKind::Unavailable, "the client is closed"));
-        self.0.standing.send_replace(Standing::Lost { since: Instant::now(), cause });
+        self.0.standing.send_replace(Standing::Lost { since: Instant::now(), cause: Some(closed()) });
     }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Unavailable, "the client is closed")
 }
 
 fn no_answer(patience: Duration) -> Error {
