@@ -50,8 +50,8 @@ pub(crate) async fn serve(port: u16) -> Result<()> {
 /// The bare handlers, in a process of their own.
 pub(crate) struct Bare {
     pub(crate) process: Process,
-    url: String,
-    grpc_url: String,
+    pub(crate) url: String,
+    pub(crate) grpc_url: String,
 }
 
 impl Bare {

@@ -1,5 +1,6 @@
 //! Times Floodwall beside bare handlers and its peers, all in one run and all on loopback.
 
+mod allocations;
 mod balance;
 mod bare;
 mod documents;
@@ -15,10 +16,6 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use crate::stage::Stage;
-
-// The server's own allocator, so that the bare handlers have it too.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Times Floodwall beside bare handlers and its peers.
 #[derive(Parser)]
