@@ -27,6 +27,7 @@ pub mod rate;
 mod refusal;
 pub mod rule;
 pub mod stats;
+mod striped;
 
 pub use breaker::BreakerState;
 pub use call::{Call, Outcome, Priority};

@@ -25,6 +25,22 @@ pub enum Reason {
     Switch,
 }
 
+impl Reason {
+    /// Its name in replies and metric labels.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Limit => "limit",
+            Self::TooCostly => "too_costly",
+            Self::Bulkhead => "bulkhead",
+            Self::Breaker => "breaker",
+            Self::Timeout => "timeout",
+            Self::Access => "access",
+            Self::Overload => "overload",
+            Self::Switch => "switch",
+        }
+    }
+}
+
 /// A call that the guard stopped: why, by which rule, and when to try again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Refusal {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::Outcome;
 use crate::clock::nanos;
 use crate::rule::{self, Force};
+use crate::striped::Sum;
 
 /// How soon a call that found a probe under way should come back, at most.
 const PROBE_RETRY: Duration = Duration::from_secs(1);
@@ -41,12 +42,23 @@ pub(crate) struct Breaker {
     circuit: Arc<Circuit>,
 }
 
-/// Lets one call report how it went.
+/// Lets one call report how it went: its probe number and epoch, in one word.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
-    epoch: u64,
+pub(crate) struct Ticket(pub u64);
+
+impl Ticket {
+    fn new(epoch: u32, probe: u32) -> Self {
+        Self(u64::from(probe) << 32 | u64::from(epoch))
+    }
+
+    fn epoch(self) -> u32 {
+        self.0 as u32
+    }
+
     /// Which probe it is, from 1; 0 for a call through a closed breaker.
-    probe: u64,
+    fn probe(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
 }
 
 /// The atomics mirror what the lock guards. A stale read lets one more call through, or counts one late.
@@ -56,18 +68,13 @@ struct Circuit {
     closed_epoch: AtomicU64,
     /// Until then a good call cannot change the verdict, and is only added to `unfiled`.
     calm_until: AtomicU64,
-    unfiled: Unfiled,
+    unfiled: Sum,
     state: Mutex<State>,
 }
 
-/// On a cache line of its own, so that writing it does not slow the threads that read its neighbours.
-#[derive(Default)]
-#[repr(align(64))]
-struct Unfiled(AtomicU64);
-
 #[derive(Default)]
 struct State {
-    epoch: u64,
+    epoch: u32,
     history: History,
     outage: Option<Outage>,
 }
@@ -75,7 +82,7 @@ struct State {
 #[derive(Default)]
 struct Outage {
     since: u64,
-    probes_sent: u64,
+    probes_sent: u32,
     good_probes: u64,
     /// When the latest probe left, unless it has reported.
     probing_since: Option<u64>,
@@ -97,7 +104,7 @@ impl Breaker {
         match (self.rule.force, self.circuit.closed_epoch.load(Relaxed)) {
             (Some(Force::Open), _) => Err(self.rule.open_for()),
             (_, NOT_CLOSED) => self.admit_probe(now),
-            (_, epoch) => Ok(Ticket { epoch, probe: 0 }),
+            (_, epoch) => Ok(Ticket::new(epoch as u32, 0)),
         }
     }
 
@@ -107,9 +114,9 @@ impl Breaker {
         let slow = took > self.slow_after;
         if outcome == Outcome::Ignored && !slow {
             self.abandon(ticket);
-        } else if !failed && !slow && ticket.probe == 0 && now < self.circuit.calm_until.load(Relaxed) {
-            if ticket.epoch == self.circuit.closed_epoch.load(Relaxed) {
-                self.circuit.unfiled.0.fetch_add(1, Relaxed);
+        } else if !failed && !slow && ticket.probe() == 0 && now < self.circuit.calm_until.load(Relaxed) {
+            if u64::from(ticket.epoch()) == self.circuit.closed_epoch.load(Relaxed) {
+                self.circuit.unfiled.add(1);
             }
         } else if self.rule.force.is_none() {
             self.judge(ticket, Counts { calls: 1, failed: failed.into(), slow: slow.into() }, now);
@@ -118,9 +125,9 @@ impl Breaker {
 
     /// Frees the way for another probe, if this one will never report.
     pub fn abandon(&self, ticket: Ticket) {
-        if ticket.probe > 0
+        if ticket.probe() > 0
             && let State { epoch, outage: Some(outage), .. } = &mut *self.circuit.state.lock()
-            && (*epoch, outage.probes_sent) == (ticket.epoch, ticket.probe)
+            && (*epoch, outage.probes_sent) == (ticket.epoch(), ticket.probe())
         {
             outage.probing_since = None;
         }
@@ -137,26 +144,26 @@ impl Breaker {
 
     fn admit_probe(&self, now: u64) -> Result<Ticket, Duration> {
         let State { epoch, outage, .. } = &mut *self.circuit.state.lock();
-        let Some(outage) = outage else { return Ok(Ticket { epoch: *epoch, probe: 0 }) };
+        let Some(outage) = outage else { return Ok(Ticket::new(*epoch, 0)) };
         let left = |since: u64| self.rule.open_for().saturating_sub(Duration::from_nanos(now.saturating_sub(since)));
         // A probe that hangs holds the way for one `open_for`, and no longer.
         let wait = left(outage.since).max(outage.probing_since.map(left).unwrap_or_default().min(PROBE_RETRY));
         if !wait.is_zero() {
             return Err(wait);
         }
-        outage.probes_sent += 1;
+        outage.probes_sent = outage.probes_sent.saturating_add(1);
         outage.probing_since = Some(now);
-        Ok(Ticket { epoch: *epoch, probe: outage.probes_sent })
+        Ok(Ticket::new(*epoch, outage.probes_sent))
     }
 
     fn judge(&self, ticket: Ticket, call: Counts, now: u64) {
         let state = &mut *self.circuit.state.lock();
-        if state.epoch != ticket.epoch {
+        if state.epoch != ticket.epoch() {
             return;
         }
         let opened = Some(Outage { since: now, ..Outage::default() });
         let Some(outage) = &mut state.outage else {
-            state.history.record(self.circuit.unfiled.0.swap(0, Relaxed), call, nanos(self.rule.window()), now);
+            state.history.record(self.circuit.unfiled.take(), call, nanos(self.rule.window()), now);
             return match state.history.trips(&self.rule) {
                 true => self.change(state, opened),
                 false => self.circuit.calm_until.store(state.history.calm_until(&self.rule), Relaxed),
@@ -166,16 +173,16 @@ impl Breaker {
             return self.change(state, opened);
         }
         outage.good_probes += 1;
-        outage.probing_since.take_if(|_| outage.probes_sent == ticket.probe);
+        outage.probing_since.take_if(|_| outage.probes_sent == ticket.probe());
         if outage.good_probes >= self.rule.probes() {
             self.change(state, None);
         }
     }
 
     fn change(&self, state: &mut State, outage: Option<Outage>) {
-        *state = State { epoch: state.epoch + 1, history: History::default(), outage };
+        *state = State { epoch: state.epoch.wrapping_add(1), history: History::default(), outage };
         self.circuit.calm_until.store(0, Relaxed);
-        self.circuit.unfiled.0.store(0, Relaxed);
-        self.circuit.closed_epoch.store(if state.outage.is_some() { NOT_CLOSED } else { state.epoch }, Relaxed);
+        self.circuit.unfiled.take();
+        self.circuit.closed_epoch.store(if state.outage.is_some() { NOT_CLOSED } else { state.epoch.into() }, Relaxed);
     }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use super::lane::Lane;
 use super::passage::{Passage, Progress};
 use super::{Guard, Permit};
 use crate::{Call, Failure, Outcome, Refusal};
@@ -168,7 +169,7 @@ impl Guard {
 
     #[inline]
     fn passage(&self, call: &Call) -> Passage {
-        Passage::new(self.0.stripes.lane(call.resource))
+        Passage::new(Lane::recall(&self.0.backlog, call.resource, || self.0.stripes.lane(call.resource)))
     }
 }
 

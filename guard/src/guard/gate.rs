@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::breaker::{Breaker, Ticket};
+use smallvec::SmallVec;
+
+use crate::breaker::Breaker;
 use crate::bulkhead::{Bulkhead, Place};
 use crate::clock::nanos;
 use crate::counters::Counters;
 use crate::overload::Shedder;
-use crate::rate::{Demand, Denied, Grant, Limiter};
+use crate::rate::{Demand, Denied, Limiter};
 use crate::rule::{Concurrency, Counting, Kind};
 use crate::{Call, Clock, Reason, Refusal, Rule, Sensor};
 
@@ -28,8 +30,13 @@ pub(super) enum Check {
     Breaker(Breaker),
     Overload(Shedder),
     Rate(Box<Limiter>),
-    Concurrency(Box<(Concurrency, Counters<Bulkhead>)>),
+    Concurrency(Box<Bulkheads>),
     Timeout(u64),
+}
+
+pub(super) struct Bulkheads {
+    rule: Concurrency,
+    counters: Counters<Bulkhead>,
 }
 
 /// What a limit counts apart.
@@ -52,17 +59,20 @@ pub(super) enum Role {
 
 pub(super) enum Verdict {
     Pass,
-    Hold(Hold),
-    Granted(Grant),
+    /// Pass after this long.
+    Paced(Duration),
+    /// Pass when the place just taken is inside, if that is within this long.
+    Queued(Duration),
     Refuse(Reason, Option<Duration>),
 }
 
-/// What a call has from a gate, and must settle.
-pub(super) enum Hold {
-    Breaker(Ticket),
-    Overload,
-    Place(Place),
-    Timeout,
+/// What a call has from its gates, and must settle.
+#[derive(Default)]
+pub(super) struct Holds {
+    /// A step's index, and a breaker's ticket or a limiter's receipt. An enum here costs a fifth of a whole call,
+    /// in stalls as it is copied.
+    pub tokens: SmallVec<[(usize, u64); 3]>,
+    pub places: SmallVec<[Place; 1]>,
 }
 
 impl Gate {
@@ -82,10 +92,10 @@ impl Gate {
             (Kind::Rate(new), Some(Check::Rate(old))) => Check::Rate(old.changed_to(new).into()),
             (Kind::Rate(new), _) => Check::Rate(Limiter::new(new, clock.clone()).into()),
             (Kind::Concurrency(new), old) => {
-                let old = if let Some(Check::Concurrency(old)) = old { Some(&old.1) } else { None };
+                let old = if let Some(Check::Concurrency(old)) = old { Some(&old.counters) } else { None };
                 let make = |limit, old: Option<&Bulkhead>| bulkhead(&rule, new, limit, old);
-                let bulkheads = Counters::new(&new.counting, new.limit.0, old, clock.now(), make);
-                Check::Concurrency((new.clone(), bulkheads).into())
+                let counters = Counters::new(&new.counting, new.limit.0, old, clock.now(), make);
+                Check::Concurrency(Bulkheads { rule: new.clone(), counters }.into())
             }
             (Kind::Timeout(timeout), _) => Check::Timeout(nanos(timeout.after.get())),
         };
@@ -123,53 +133,59 @@ impl Gate {
         Some(Demand { key, cost: call.cost, priority: call.priority, may_wait })
     }
 
+    /// Judges a call at its step number `step`, and adds what it is given to `holds`.
     #[inline]
-    pub fn judge(&self, role: Role, call: &Call, may_wait: bool, now: u64) -> Verdict {
+    pub fn judge(&self, step: usize, role: Role, call: &Call, may_wait: bool, now: u64, holds: &mut Holds) -> Verdict {
         if role == Role::Related {
-            return self.count_related(call);
+            return self.count_related(call, holds);
         }
         let Some(demand) = self.demand(call, may_wait) else { return Verdict::Pass };
-        match &self.check {
+        let token = match &self.check {
             Check::Access { listed, allowing, anonymous } => {
                 let allowed = call.caller.map_or(*anonymous, |caller| listed.contains(caller) == *allowing);
-                if allowed { Verdict::Pass } else { Verdict::Refuse(Reason::Access, None) }
+                return if allowed { Verdict::Pass } else { Verdict::Refuse(Reason::Access, None) };
             }
             Check::Breaker(breaker) => match breaker.admit(now) {
-                Ok(ticket) => Verdict::Hold(Hold::Breaker(ticket)),
-                Err(wait) => Verdict::Refuse(Reason::Breaker, Some(wait)),
+                Ok(ticket) => ticket.0,
+                Err(wait) => return Verdict::Refuse(Reason::Breaker, Some(wait)),
             },
-            Check::Overload(shedder) if shedder.admit(call.priority, now) => Verdict::Hold(Hold::Overload),
-            Check::Overload(_) => Verdict::Refuse(Reason::Overload, Some(RETRY_SOON)),
+            Check::Overload(shedder) if shedder.admit(call.priority, now) => 0,
+            Check::Overload(_) => return Verdict::Refuse(Reason::Overload, Some(RETRY_SOON)),
             Check::Rate(limiter) if role == Role::Yielding => {
-                limiter.peek(Demand { cost: 1, ..demand }, now).map_or_else(Verdict::from, |()| Verdict::Pass)
+                return limiter.peek(Demand { cost: 1, ..demand }, now).map_or_else(Verdict::from, |()| Verdict::Pass);
             }
-            Check::Rate(limiter) => limiter.take_at(demand, now).map_or_else(Verdict::from, Verdict::Granted),
-            Check::Concurrency(limit) => self.enter_bulkhead(role, &limit.0, &limit.1, demand, now),
-            Check::Timeout(_) => Verdict::Hold(Hold::Timeout),
-        }
+            Check::Rate(limiter) => match limiter.take_at(demand, now) {
+                Ok(grant) if grant.wait > 0 && !self.rule.is_shadow() => return Verdict::Paced(grant.wait()),
+                Ok(grant) => grant.receipt,
+                Err(denied) => return denied.into(),
+            },
+            Check::Concurrency(limit) => return self.enter_bulkhead(role, limit, demand, now, holds),
+            Check::Timeout(_) => 0,
+        };
+        holds.tokens.push((step, token));
+        Verdict::Pass
     }
 
-    fn enter_bulkhead(
-        &self,
-        role: Role,
-        rule: &Concurrency,
-        all: &Counters<Bulkhead>,
-        demand: Demand,
-        now: u64,
-    ) -> Verdict {
+    fn enter_bulkhead(&self, role: Role, limit: &Bulkheads, demand: Demand, now: u64, holds: &mut Holds) -> Verdict {
+        const FULL: Verdict = Verdict::Refuse(Reason::Bulkhead, Some(RETRY_SOON));
+        let Bulkheads { rule, counters } = limit;
+        if role == Role::Yielding {
+            return if counters.shared.has_room(demand.priority) { Verdict::Pass } else { FULL };
+        }
         let queue = if demand.may_wait && !self.rule.is_shadow() { rule.queue() } else { 0 };
         let make = || bulkhead(&self.rule, rule, rule.limit.0, None);
-        let verdict = all.with(demand.key, now, make, |bulkhead| match role {
-            Role::Yielding => bulkhead.has_room(demand.priority).then_some(Verdict::Pass),
-            _ => bulkhead.enter(demand.priority, queue).map(|place| Verdict::Hold(Hold::Place(place))),
-        });
-        verdict.unwrap_or(Verdict::Refuse(Reason::Bulkhead, Some(RETRY_SOON)))
+        let Some(place) = counters.with(demand.key, now, make, |it| it.enter(demand.priority, queue)) else {
+            return FULL;
+        };
+        let verdict = if place.is_queued() { Verdict::Queued(rule.max_wait()) } else { Verdict::Pass };
+        holds.places.push(place);
+        verdict
     }
 
-    fn count_related(&self, call: &Call) -> Verdict {
+    fn count_related(&self, call: &Call, holds: &mut Holds) -> Verdict {
         match &self.check {
             Check::Rate(limiter) => limiter.charge(None, call.cost as f64),
-            Check::Concurrency(limit) => return Verdict::Hold(Hold::Place(limit.1.shared.force())),
+            Check::Concurrency(limit) => holds.places.push(limit.counters.shared.force()),
             _ => {}
         }
         Verdict::Pass

@@ -2,6 +2,7 @@
 
 mod calling;
 mod gate;
+mod lane;
 mod passage;
 mod permit;
 mod rulebook;
@@ -89,11 +90,27 @@ impl Guard {
     /// assert!(guard.drain().is_empty());
     /// ```
     pub fn drain(&self) -> Vec<Second> {
+        self.take_seconds(false)
+    }
+
+    /// [`Guard::drain`], with what the current second has so far, for a process that is stopping.
+    ///
+    /// ```
+    /// let guard = floodwall_guard::Guard::new();
+    /// drop(guard.try_enter("search"));
+    /// assert_eq!(guard.drain_all()[0].stats.passed, 1);
+    /// assert!(guard.drain_all().is_empty());
+    /// ```
+    pub fn drain_all(&self) -> Vec<Second> {
+        self.take_seconds(true)
+    }
+
+    fn take_seconds(&self, unfinished: bool) -> Vec<Second> {
         let Shared { stripes, backlog, undrained, clock, .. } = &*self.0;
         let now = clock.now();
         let current = backlog.second_of(now);
-        stripes.flush(now);
-        let mut seconds = backlog.take_before(current);
+        stripes.flush(now, unfinished);
+        let mut seconds = backlog.take_before(if unfinished { u64::MAX } else { current });
 
         // Each second gets its breakers once, or a fleet's sum would count this process twice.
         let fresh = undrained.fetch_max(current, Relaxed)..current;

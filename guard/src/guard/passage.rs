@@ -5,18 +5,17 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use compact_str::format_compact;
-use smallvec::SmallVec;
 
-use super::gate::{Check, Hold, RETRY_SOON, Verdict};
-use super::stripe::Lane;
+use super::gate::{Check, Holds, RETRY_SOON, Verdict};
+use super::lane::Lane;
+use crate::breaker::Ticket;
 use crate::rate::Grant;
 use crate::{Call, Reason, Refusal};
 
 /// What a call has been given so far. Dropping it gives that up, as for a call that never ran.
 pub(super) struct Passage {
     pub lane: Arc<Lane>,
-    /// Each with the index of its step.
-    pub holds: SmallVec<[(usize, Hold); 2]>,
+    pub holds: Holds,
     next_step: usize,
 }
 
@@ -32,7 +31,7 @@ pub(super) enum Progress {
 impl Passage {
     #[inline]
     pub fn new(lane: Arc<Lane>) -> Self {
-        Self { lane, holds: SmallVec::new(), next_step: 0 }
+        Self { lane, holds: Holds::default(), next_step: 0 }
     }
 
     /// Takes steps until the call is in, is refused, or has to wait.
@@ -44,31 +43,22 @@ impl Passage {
             return Err(self.refuse_for_switch(switch, call, now));
         }
         // Permits that a call has waited for are spent, so only those of this stretch can go back.
-        let mut grants = SmallVec::<[(usize, Grant); 2]>::new();
+        let spent = self.holds.tokens.len();
         while let Some(step) = lane.steps.get(self.next_step) {
             let (index, gate) = (self.next_step, &*step.gate);
             self.next_step += 1;
             if step.inbound_only && !call.inbound {
                 continue;
             }
-            match gate.judge(step.role, call, may_wait, now) {
+            match gate.judge(index, step.role, call, may_wait, now, &mut self.holds) {
                 Verdict::Pass => {}
-                Verdict::Granted(grant) if grant.waits() && !gate.rule.is_shadow() => {
-                    return Ok(Progress::Paced(grant.wait()));
-                }
-                Verdict::Granted(grant) => grants.push((index, grant)),
-                Verdict::Hold(hold) => {
-                    let queued = matches!(&hold, Hold::Place(place) if place.is_queued());
-                    self.holds.push((index, hold));
-                    if queued && let Check::Concurrency(limit) = &gate.check {
-                        return Ok(Progress::Queued(limit.0.max_wait()));
-                    }
-                }
+                Verdict::Paced(wait) => return Ok(Progress::Paced(wait)),
+                Verdict::Queued(patience) => return Ok(Progress::Queued(patience)),
                 Verdict::Refuse(..) if gate.rule.is_shadow() => {
                     lane.ledger.write(now, |stats| stats.count_shadowed(&gate.name))
                 }
                 Verdict::Refuse(reason, retry_after) => {
-                    self.give_back(grants, call);
+                    self.give_back(&self.holds.tokens[spent..], call);
                     return Err(self.refuse(reason, retry_after, call, now));
                 }
             }
@@ -79,10 +69,7 @@ impl Passage {
 
     /// Ready once the bulkhead that queued the call has let it in.
     pub fn poll_place(&self, context: &mut Context) -> Poll<()> {
-        match self.holds.last() {
-            Some((_, Hold::Place(place))) => place.poll_inside(context),
-            _ => Poll::Ready(()),
-        }
+        self.holds.places.last().map_or(Poll::Ready(()), |place| place.poll_inside(context))
     }
 
     /// Refuses a call whose wait in a queue has run out.
@@ -102,11 +89,11 @@ impl Passage {
         Refusal { reason: Reason::Switch, rule: switch.into(), retry_after: Some(RETRY_SOON) }
     }
 
-    fn give_back(&self, grants: impl IntoIterator<Item = (usize, Grant)>, call: &Call) {
-        for (index, grant) in grants {
+    fn give_back(&self, tokens: &[(usize, u64)], call: &Call) {
+        for &(index, receipt) in tokens {
             let gate = &self.lane.steps[index].gate;
             if let (Check::Rate(limiter), Some(demand)) = (&gate.check, gate.demand(call, false)) {
-                limiter.give_back(demand, grant);
+                limiter.give_back(demand, Grant { wait: 0, receipt });
             }
         }
     }
@@ -115,10 +102,10 @@ impl Passage {
 impl Drop for Passage {
     #[inline]
     fn drop(&mut self) {
-        while let Some((index, hold)) = self.holds.pop() {
-            match (&self.lane.steps[index].gate.check, hold) {
-                (Check::Breaker(breaker), Hold::Breaker(ticket)) => breaker.abandon(ticket),
-                (Check::Overload(shedder), _) => shedder.leave(),
+        for &(index, token) in &self.holds.tokens {
+            match &self.lane.steps[index].gate.check {
+                Check::Breaker(breaker) => breaker.abandon(Ticket(token)),
+                Check::Overload(shedder) => shedder.leave(),
                 _ => {}
             }
         }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::gate::{Check, Gate, Hold};
+use super::gate::{Check, Gate};
 use super::passage::Passage;
+use crate::breaker::Ticket;
 use crate::{Outcome, Reason, Refusal};
 
 /// Leave to make one call. Dropping it ends the call: as a success, unless told otherwise or panicking.
@@ -84,8 +85,7 @@ impl Permit {
 
     #[inline]
     fn timeouts(&self) -> impl Iterator<Item = (u64, &Gate)> {
-        let held = self.passage.holds.iter().filter(|(_, hold)| matches!(hold, Hold::Timeout));
-        held.filter_map(|(index, _)| {
+        self.passage.holds.tokens.iter().filter_map(|(index, _)| {
             let gate = &*self.passage.lane.steps[*index].gate;
             if let Check::Timeout(after) = gate.check { Some((after, gate)) } else { None }
         })
@@ -105,10 +105,10 @@ impl Drop for Permit {
                 outcome = Outcome::Timeout;
             }
         }
-        while let Some((index, hold)) = self.passage.holds.pop() {
-            match (&lane.steps[index].gate.check, hold) {
-                (Check::Breaker(breaker), Hold::Breaker(ticket)) => breaker.settle(ticket, outcome, took, now),
-                (Check::Overload(shedder), _) => {
+        while let Some((index, token)) = self.passage.holds.tokens.pop() {
+            match &lane.steps[index].gate.check {
+                Check::Breaker(breaker) => breaker.settle(Ticket(token), outcome, took, now),
+                Check::Overload(shedder) => {
                     shedder.leave();
                     // Calls that fail fast would make the process look quicker than it is.
                     if outcome == Outcome::Success {

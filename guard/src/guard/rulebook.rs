@@ -10,7 +10,7 @@ use crate::{Clock, Rule, Sensor};
 #[derive(Default)]
 pub(super) struct Rulebook {
     pub gates: BTreeMap<Arc<str>, Arc<Gate>>,
-    by_resource: HashMap<String, Vec<Step>>,
+    by_resource: HashMap<String, Vec<Step>, foldhash::fast::RandomState>,
     whole_process: Vec<Step>,
 }
 

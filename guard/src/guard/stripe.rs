@@ -5,36 +5,27 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
-use super::rulebook::{Rulebook, Step};
+use super::lane::Lane;
+use super::rulebook::Rulebook;
 use crate::Clock;
 use crate::clock::SECOND;
 use crate::rule::MAX_NAME_BYTES;
 use crate::stats::{Backlog, Ledger, OTHER};
+use crate::striped::{Padded, thread_number};
 
 const MAX_STRIPES: usize = 32;
 /// How many resources that no rule names get statistics of their own on one stripe.
 const MAX_UNRULED: usize = 2_000;
 const FORGET_AFTER: u64 = 10 * SECOND;
 
-/// All that a call to one resource needs. A reload replaces it, and calls in flight keep the old one.
-#[repr(align(64))]
-pub(super) struct Lane {
-    pub steps: Box<[Step]>,
-    pub ledger: Arc<Ledger>,
-    pub clock: Clock,
-}
-
-pub(super) struct Stripes(Box<[Padded]>);
-
-#[repr(align(128))]
-struct Padded(Mutex<Stripe>);
+pub(super) struct Stripes(Box<[Padded<Mutex<Stripe>>]>);
 
 struct Stripe {
-    lanes: HashMap<Box<str>, Arc<Lane>, foldhash::fast::RandomState>,
+    lanes: HashMap<Box<str>, Arc<Lane>, RandomState>,
     /// Serves the resources that found no room.
     overflow: Arc<Lane>,
     unruled: usize,
@@ -50,7 +41,7 @@ impl Stripes {
             let ledger = Arc::new(Ledger::new(OTHER, backlog.clone(), clock.now()));
             Padded(Mutex::new(Stripe {
                 lanes: HashMap::default(),
-                overflow: Arc::new(Lane { steps: Box::default(), ledger, clock: clock.clone() }),
+                overflow: Lane::new(Box::default(), ledger, clock.clone()),
                 unruled: 0,
                 next_sweep: 0,
                 rules: Arc::default(),
@@ -60,12 +51,8 @@ impl Stripes {
         Self((0..(2 * cores).next_power_of_two().min(MAX_STRIPES)).map(stripe).collect())
     }
 
-    #[inline]
     pub fn lane(&self, resource: &str) -> Arc<Lane> {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-
-        let mut stripe = self.0[THREAD.with(|thread| *thread) & (self.0.len() - 1)].0.lock();
+        let mut stripe = self.0[thread_number() & (self.0.len() - 1)].0.lock();
         match stripe.lanes.get(resource) {
             Some(lane) => lane.clone(),
             None => stripe.open_lane(resource),
@@ -74,26 +61,40 @@ impl Stripes {
 
     pub fn switch_to(&self, rules: &Arc<Rulebook>) {
         for Padded(stripe) in &self.0 {
-            let stripe = &mut *stripe.lock();
-            let lanes = stripe.lanes.iter_mut().map(|(resource, lane)| (Some(&**resource), lane));
-            for (resource, lane) in lanes.chain([(None, &mut stripe.overflow)]) {
-                let steps = rules.steps(resource);
-                if steps != lane.steps {
-                    *lane = Arc::new(Lane { steps, ledger: lane.ledger.clone(), clock: lane.clock.clone() });
+            // Thousands of lanes take milliseconds to rebuild, so calls go on meanwhile, and only swapping stops them.
+            let open: Vec<_> = stripe.lock().lanes.iter().map(|(name, lane)| (name.clone(), lane.clone())).collect();
+            let rebuilt = open.into_iter().map(|(name, lane)| (lane.under(rules, Some(&name)), name));
+            let mut rebuilt: HashMap<_, _, RandomState> = rebuilt.map(|(lane, name)| (name, lane)).collect();
+
+            let mut stripe = stripe.lock();
+            for (name, lane) in &stripe.lanes {
+                if !rebuilt.contains_key(name) {
+                    rebuilt.insert(name.clone(), lane.under(rules, Some(name)));
+                }
+                if !Arc::ptr_eq(&rebuilt[name], lane) {
+                    lane.retire();
                 }
             }
+            stripe.overflow.retire();
+            stripe.overflow = stripe.overflow.under(rules, None);
             stripe.rules = rules.clone();
+            let replaced = std::mem::replace(&mut stripe.lanes, rebuilt);
             stripe.count_unruled();
+            drop(stripe);
+            drop(replaced);
         }
     }
 
-    /// Files every finished second in the backlog.
-    pub fn flush(&self, now: u64) {
+    /// Files every finished second in the backlog, and the `unfinished` one if asked.
+    pub fn flush(&self, now: u64, unfinished: bool) {
         for Padded(stripe) in &self.0 {
             // Filing thousands of seconds takes milliseconds, which calls must not wait for.
-            let lanes: Vec<_> = stripe.lock().lanes.values().cloned().collect();
-            for lane in lanes {
-                lane.ledger.flush(now);
+            let ledgers = stripe.lock().ledgers();
+            for ledger in ledgers {
+                ledger.flush(now);
+                if unfinished {
+                    ledger.flush_unfinished();
+                }
             }
             stripe.lock().sweep(now);
         }
@@ -114,8 +115,7 @@ impl Stripe {
             self.unruled += 1;
         }
         let ledger = Arc::new(Ledger::new(resource, self.backlog.clone(), now));
-        let lane =
-            Arc::new(Lane { steps: self.rules.steps(Some(resource)), ledger, clock: self.overflow.clock.clone() });
+        let lane = Lane::new(self.rules.steps(Some(resource)), ledger, self.overflow.clock.clone());
         self.lanes.insert(resource.into(), lane.clone());
         lane
     }
@@ -123,14 +123,17 @@ impl Stripe {
     /// Forgets the lanes that have long been quiet, unless a call still holds one or an older lane to its ledger.
     fn sweep(&mut self, now: u64) {
         let before = self.lanes.len();
-        self.overflow.ledger.flush(now);
-        self.lanes.retain(|_, lane| {
-            Arc::strong_count(lane) > 1 || Arc::strong_count(&lane.ledger) > 1 || lane.ledger.flush(now) < FORGET_AFTER
-        });
+        let unused = |lane: &Arc<Lane>| Arc::strong_count(lane) == 1 && Arc::strong_count(&lane.ledger) == 1;
+        let quiet = self.lanes.extract_if(|_, lane| unused(lane) && lane.ledger.flush(now) >= FORGET_AFTER);
+        quiet.for_each(|(_, lane)| lane.retire());
         self.next_sweep = now + SECOND;
         if self.lanes.len() < before {
             self.count_unruled();
         }
+    }
+
+    fn ledgers(&self) -> Vec<Arc<Ledger>> {
+        self.lanes.values().chain([&self.overflow]).map(|lane| lane.ledger.clone()).collect()
     }
 
     fn count_unruled(&mut self) {

@@ -18,6 +18,7 @@ pub use sensor::{Load, Sensor};
 use crate::Priority;
 use crate::clock::{MILLISECOND, nanos};
 use crate::rule::Overload;
+use crate::striped::Sum;
 
 const SAMPLE_EVERY: u64 = 100 * MILLISECOND;
 /// The time constant of the moving average: an idle process that saturates reads 80% after half a second.
@@ -36,8 +37,8 @@ struct Vitals {
     in_flight: AtomicU64,
     limit: AtomicU64,
     next_sample: AtomicU64,
-    completed: AtomicU64,
-    time_taken: AtomicU64,
+    completed: Sum,
+    time_taken: Sum,
     history: Mutex<History>,
 }
 
@@ -58,8 +59,8 @@ impl Shedder {
             in_flight: 0.into(),
             limit: UNLIMITED.into(),
             next_sample: (now + SAMPLE_EVERY).into(),
-            completed: 0.into(),
-            time_taken: 0.into(),
+            completed: Sum::default(),
+            time_taken: Sum::default(),
             history: history.into(),
         };
         Self { rule: rule.clone(), vitals: vitals.into() }
@@ -87,8 +88,8 @@ impl Shedder {
 
     /// Learns from a call that did its work.
     pub fn completed(&self, took: u64, now: u64) {
-        self.vitals.completed.fetch_add(1, Relaxed);
-        self.vitals.time_taken.fetch_add(took, Relaxed);
+        self.vitals.completed.add(1);
+        self.vitals.time_taken.add(took);
         self.sample_if_due(now);
     }
 
@@ -105,7 +106,7 @@ impl Shedder {
         {
             vitals.next_sample.store(now + SAMPLE_EVERY, Relaxed);
             let cpu_busy = history.sample(now).cpu > self.rule.cpu();
-            let take_completed = || (vitals.completed.swap(0, Relaxed), vitals.time_taken.swap(0, Relaxed));
+            let take_completed = || (vitals.completed.take(), vitals.time_taken.take());
             history.capacity.observe(cpu_busy, now, take_completed);
             vitals.limit.store(history.limit(&self.rule, vitals.in_flight.load(Relaxed), now), Relaxed);
         }

@@ -36,9 +36,9 @@ impl Demand<'_> {
 /// Permits that were taken.
 #[derive(Debug)]
 pub struct Grant {
-    wait: u64,
+    pub(crate) wait: u64,
     /// What the algorithm needs in order to undo it.
-    receipt: u64,
+    pub(crate) receipt: u64,
 }
 
 impl Grant {
@@ -46,11 +46,6 @@ impl Grant {
     #[inline]
     pub fn wait(&self) -> Duration {
         Duration::from_nanos(self.wait)
-    }
-
-    #[inline]
-    pub(crate) fn waits(&self) -> bool {
-        self.wait > 0
     }
 }
 

@@ -24,6 +24,7 @@ const CALLS_FOR_A_SUGGESTION: u64 = 100;
 /// let mut latency = Histogram::default();
 /// (1..=100).for_each(|ms| latency.record(Duration::from_millis(ms)));
 /// assert_eq!(latency.quantile(0.5).map(|p50| p50.as_millis()), Some(51));
+/// assert_eq!(latency.count_within(Duration::from_millis(10)), 10);
 /// assert_eq!(latency.suggested_timeout(), Some(Duration::from_millis(205)));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +73,12 @@ impl Histogram {
         self.counts.iter().fold(0, |total, count| total.saturating_add(*count))
     }
 
+    /// How many of them took at most `bound`, as far as the buckets tell.
+    pub fn count_within(&self, bound: Duration) -> u64 {
+        let within = self.buckets().take_while(|(bucket, _)| middle_of(*bucket) <= bound);
+        within.fold(0, |total, (_, count)| total.saturating_add(count))
+    }
+
     /// The time that they took together.
     pub fn sum(&self) -> Duration {
         Duration::from_micros(self.sum_micros)
@@ -85,7 +92,7 @@ impl Histogram {
             add(&mut seen, *count);
             seen >= rank
         })?;
-        Some(Duration::from_nanos((lowest_in(bucket) + lowest_in(bucket + 1)) * 1000 / 2))
+        Some(middle_of(bucket))
     }
 
     /// A timeout that healthy calls will not meet: twice the p99, in whole milliseconds. None under 100 calls.
@@ -131,6 +138,10 @@ impl Histogram {
 fn bucket_of(micros: u64) -> usize {
     let shift = (micros | 1).ilog2().saturating_sub(CUT_BITS);
     (shift << CUT_BITS) as usize + (micros >> shift) as usize
+}
+
+fn middle_of(bucket: u32) -> Duration {
+    Duration::from_nanos((lowest_in(bucket) + lowest_in(bucket + 1)) * 1000 / 2)
 }
 
 fn lowest_in(bucket: u32) -> u64 {

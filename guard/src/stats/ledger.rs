@@ -68,6 +68,11 @@ impl Ledger {
     }
 
     #[inline]
+    pub fn is_for(&self, backlog: &Arc<Backlog>, resource: &str) -> bool {
+        Arc::ptr_eq(&self.backlog, backlog) && *self.resource == *resource
+    }
+
+    #[inline]
     pub fn write(&self, now: u64, count: impl FnOnce(&mut Stats)) {
         let mut page = self.page.lock();
         if now >= page.ends {
@@ -86,14 +91,26 @@ impl Ledger {
         now.saturating_sub(page.written_at)
     }
 
-    #[cold]
-    fn turn(&self, page: &mut Page, now: u64) {
-        let current = self.backlog.second_of(now);
+    /// Files the current second too, but for its calls in flight, which only its end can tell.
+    pub fn flush_unfinished(&self) {
+        let page = &mut *self.page.lock();
+        let in_flight = mem::take(&mut page.stats.in_flight);
+        self.file(page);
+        page.stats.in_flight = in_flight;
+    }
+
+    fn file(&self, page: &mut Page) {
         if page.stats != Stats::default() {
             self.backlog.file(page.second, &self.resource, &page.stats);
             let latency = mem::take(&mut page.stats.latency).cleared();
             page.stats = Stats { in_flight: page.stats.in_flight, latency, ..Stats::default() };
         }
+    }
+
+    #[cold]
+    fn turn(&self, page: &mut Page, now: u64) {
+        let current = self.backlog.second_of(now);
+        self.file(page);
         // Calls that hang must show in the seconds in which nothing else happened.
         if page.stats.in_flight > 0 {
             let quiet = (page.second + 1).max(current.saturating_sub(KEPT_SECONDS))..current;
@@ -101,5 +118,12 @@ impl Ledger {
         }
         page.second = current;
         page.ends = (current + 1) * SECOND - self.backlog.unix_origin;
+    }
+}
+
+/// A call can slip into a lane just as it is swept away, and must still be counted.
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.flush_unfinished();
     }
 }

@@ -101,6 +101,7 @@ impl Stats {
         self.refused.values().fold(0, |total, refused| total.saturating_add(*refused))
     }
 
+    #[inline]
     pub(crate) fn count_pass(&mut self, caller: Option<&str>) {
         self.passed += 1;
         self.in_flight += 1;

@@ -9,8 +9,8 @@ use crate::rig::{ALGORITHMS, BURSTING, Rig, rule};
 fn a_limit_holds_through_reloads() {
     for algorithm in ALGORITHMS {
         for per_key in [false, true] {
-            let rules = |keys| {
-                let share = 1.0 / f64::from(keys);
+            let rules = |edit| {
+                let share = 1.0 / f64::from(edit);
                 [rule(
                     "rate",
                     json!({"limit": 1, "per": "1h", "algorithm": algorithm, "per_key": per_key, "low_priority_share": share}),
@@ -109,6 +109,13 @@ fn a_breaker_keeps_its_failures_and_stays_open_under_its_new_timing() {
     assert_eq!(rig.guard.breaker_state("0"), Some(BreakerState::Open));
     rig.wait(1000);
     assert_eq!(rig.passes("r", 5), 5);
+}
+
+#[test]
+fn guards_on_one_thread_keep_to_their_own_rules() {
+    let [closed, open] = [0, 9].map(|limit| Rig::new([rule("rate", json!({"limit": limit}))]));
+    let _held = open.guard.try_enter("r").unwrap();
+    assert_eq!([&closed, &open, &closed].map(|rig| rig.passes("r", 1)), [0, 1, 0]);
 }
 
 #[test]
