@@ -36,3 +36,7 @@ pub use guard::{Guard, Permit};
 pub use overload::{Load, Sensor};
 pub use refusal::{Failure, Reason, Refusal};
 pub use rule::{InvalidRule, Rule};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guard.md")]
+struct Manual;

@@ -12,3 +12,4 @@ mod rig;
 mod rules;
 mod statistics;
 mod threads;
+mod wall_clock;

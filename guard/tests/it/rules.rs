@@ -122,3 +122,10 @@ fn a_rule_that_would_not_do_what_it_says_is_refused() {
         assert_eq!(Rule::from_json(&json).unwrap_err().field, field, "{json}");
     }
 }
+
+#[test]
+fn every_example_in_the_manual_is_a_valid_rule() {
+    let pieces = include_str!("../../../docs/rules.md").split(['`', '\n']);
+    let rules: Vec<_> = pieces.filter(|piece| piece.starts_with("{\"kind\"")).map(str::parse::<Rule>).collect();
+    assert!(rules.len() >= 10 && rules.iter().all(Result::is_ok), "{rules:?}");
+}
