@@ -1,10 +1,11 @@
-//! Who is connected: the servers that share a store, with their election and the questions that they ask
-//! each other, and the clients of each.
+//! Who is connected: the servers that share a store, with their election, what each owns and the questions
+//! that they ask each other, and the clients of each.
 
 mod clients;
+mod forwarding;
 mod questions;
 mod servers;
 
 pub use clients::{Attendance, Clients, ConnectedClient};
 pub use questions::{Answers, Ask, Gathered, Peers, Question, Transport};
-pub use servers::{Server, Servers};
+pub use servers::{Server, Servers, Subject, Tenure};

@@ -1,23 +1,24 @@
 //! Asking every server about what only it knows, such as its own clients. This costs the store nothing.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use floodwall_model::{NodeName, Problem, ProblemKind};
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all, ready};
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use crate::Servers;
-use crate::servers::Record;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
-/// Something that each server answers from its own memory.
+/// Something that each server answers from its own memory, or that the owner of a subject answers.
 pub trait Question: Serialize + DeserializeOwned {
     /// Tells this kind of question from the others on the wire.
     const TOPIC: &'static str;
@@ -49,7 +50,7 @@ pub struct Gathered<A> {
     pub silent: Vec<NodeName>,
 }
 
-type Answerer = Arc<dyn Fn(&[u8]) -> serde_json::Result<Vec<u8>> + Send + Sync>;
+type Answerer = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Result<Bytes, Problem>> + Send + Sync>;
 
 /// This server's answer to each kind of question.
 #[derive(Default)]
@@ -57,25 +58,45 @@ pub struct Answers(RwLock<HashMap<&'static str, Answerer>>);
 
 impl Answers {
     /// Answers a question that has come over the wire.
-    pub fn answer(&self, topic: &str, question: &[u8]) -> Result<Bytes, Problem> {
+    pub async fn answer(&self, topic: &str, question: Bytes) -> Result<Bytes, Problem> {
         let answerer = self.0.read().get(topic).cloned();
         let answerer =
             answerer.ok_or_else(|| Problem::new(ProblemKind::NotFound, format!("no such topic: {topic}")))?;
-        answerer(question).map(Bytes::from).map_err(|cause| Problem::invalid("body", cause))
+        answerer(question).await
     }
+
+    pub(crate) fn insert(
+        &self,
+        topic: &'static str,
+        answerer: impl Fn(Bytes) -> BoxFuture<'static, Result<Bytes, Problem>> + Send + Sync + 'static,
+    ) {
+        self.0.write().insert(topic, Arc::new(answerer));
+    }
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> Bytes {
+    serde_json::to_vec(message).expect("questions and answers serialise without error").into()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let unreadable =
+        |cause| Problem::new(ProblemKind::Internal, format!("cannot read another server's message: {cause}"));
+    serde_json::from_slice(body).map_err(unreadable)
 }
 
 /// Asks questions of all servers, and answers theirs.
 pub struct Peers {
-    servers: Arc<Servers>,
-    transport: Transport,
-    answers: Answers,
+    pub(crate) servers: Arc<Servers>,
+    pub(crate) transport: Transport,
+    pub(crate) answers: Answers,
+    /// The answerers of [`Self::on_owned`] with their types intact, for this server's own questions.
+    pub(crate) own_answerers: RwLock<HashMap<&'static str, Box<dyn Any + Send + Sync>>>,
 }
 
 impl Peers {
     /// Reaches `servers` through `transport`.
     pub fn new(servers: Arc<Servers>, transport: Transport) -> Arc<Self> {
-        Arc::new(Self { servers, transport, answers: Answers::default() })
+        Arc::new(Self { servers, transport, answers: Answers::default(), own_answerers: RwLock::default() })
     }
 
     /// What this server answers.
@@ -85,21 +106,25 @@ impl Peers {
 
     /// Says how this server answers a `Q`. The asker has checked permissions.
     pub fn on<Q: Question>(&self, answer: impl Fn(Q) -> Q::Answer + Send + Sync + 'static) {
-        let answerer = move |question: &[u8]| serde_json::to_vec(&answer(serde_json::from_slice(question)?));
-        self.answers.0.write().insert(Q::TOPIC, Arc::new(answerer));
+        self.answers
+            .insert(Q::TOPIC, move |body| ready(decode(&body).map(|question| encode(&answer(question)))).boxed());
     }
 
     /// Asks every server, this one included.
     pub async fn gather<Q: Question>(&self, question: &Q) -> Gathered<Q::Answer> {
-        let body = Bytes::from(serde_json::to_vec(question).expect("questions serialise without error"));
-        let own = (self.servers.node().clone(), self.answers.answer(Q::TOPIC, &body).map_err(|problem| problem.detail));
-        let others = self.servers.others().into_iter().map(|Record { node, url, secret, .. }| {
-            let asking = (self.transport)(Ask { url, secret, topic: Q::TOPIC, body: body.clone() });
+        let body = encode(question);
+        let own = (
+            self.servers.node().clone(),
+            self.answers.answer(Q::TOPIC, body.clone()).await.map_err(|problem| problem.detail),
+        );
+        let others = self.servers.others().into_iter().map(|member| {
+            let (node, asking) =
+                (member.record.node.clone(), (self.transport)(member.record.ask(Q::TOPIC, body.clone())));
             async { (node, timeout(ANSWER_WITHIN, asking).await.unwrap_or_else(|late| Err(late.to_string()))) }
         });
         let mut gathered = Gathered { answers: Vec::new(), silent: Vec::new() };
         for (node, reply) in std::iter::once(own).chain(join_all(others).await) {
-            match reply.and_then(|body| serde_json::from_slice(&body).map_err(|cause| cause.to_string())) {
+            match reply.and_then(|body| decode(&body).map_err(|problem| problem.detail)) {
                 Ok(answer) => gathered.answers.push((node, answer)),
                 Err(cause) => {
                     tracing::debug!(%node, %cause, topic = Q::TOPIC, "a server did not answer");

@@ -56,7 +56,7 @@ impl Fleet for Handlers {
 impl Peer for Handlers {
     async fn ask(&self, request: Request<PeerQuestion>) -> Reply<PeerAnswer> {
         let PeerQuestion { topic, body } = request.into_inner();
-        let body = self.cluster.peers.answers().answer(&topic, &body).map_err(grpc::status)?;
+        let body = self.cluster.peers.answers().answer(&topic, body).await.map_err(grpc::status)?;
         Ok(Response::new(PeerAnswer { body }.into()))
     }
 }

@@ -1,25 +1,36 @@
 //! The servers that share a store. Each holds one leased key, and the one that has held it longest leads.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+mod owners;
+mod roster;
 
-use async_trait::async_trait;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use floodwall_model::{NodeName, Revision, random_hex};
-use floodwall_store::{Durability, Entry, Error, Event, Guard, Health, Key, LeaseId, Mirror, Op, Snapshot, Txn, View};
+use floodwall_store::{Durability, Error, Guard, Health, Key, LeaseId, Mirror, Op, Txn};
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::owners::Appointments;
+pub(crate) use self::owners::no_owner;
+pub use self::owners::{Subject, Tenure};
+use self::roster::{Member, Roster};
+use crate::Ask;
 
 const SERVERS: &str = "fleet/servers";
-/// How long a dead leader's work waits for a successor.
+/// How long a dead leader's or owner's work waits for a successor.
 const TTL: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// How long a stopping server keeps its subjects for their last writes.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// One running server.
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
@@ -39,21 +50,36 @@ pub struct Server {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) node: NodeName,
-    pub(crate) url: String,
+    url: String,
     version: String,
     started: DateTime<Utc>,
     /// What this server asks of those that call it. Only those who can read the store know it.
     pub(crate) secret: String,
 }
 
+impl Record {
+    pub(crate) fn ask(&self, topic: &'static str, body: Bytes) -> Ask {
+        Ask { url: self.url.clone(), secret: self.secret.clone(), topic, body }
+    }
+}
+
+/// This server's lease.
+#[derive(Clone, Copy)]
+struct Place {
+    lease: LeaseId,
+    /// Counted from before the grant or renewal was sent, so the store's own timer ends later.
+    until: Instant,
+}
+
 /// The set of servers, and this one's place in it.
 pub struct Servers {
-    mirror: Mirror,
+    pub(crate) mirror: Mirror,
     key: Key,
     me: Record,
-    lease: Mutex<Option<LeaseId>>,
-    /// Each server with the revision at which it joined.
-    members: RwLock<BTreeMap<Key, (Revision, Record)>>,
+    place: RwLock<Option<Place>>,
+    roster: RwLock<Roster>,
+    appointments: Mutex<Appointments>,
+    last_writes: TaskTracker,
     count: Gauge,
     leading: Gauge,
 }
@@ -69,8 +95,10 @@ impl Servers {
             mirror,
             key: Key::new(SERVERS).join(&random_hex::<8>()),
             me: Record { node, url, version, started: Utc::now(), secret: random_hex::<24>() },
-            lease: Mutex::default(),
-            members: RwLock::default(),
+            place: RwLock::default(),
+            roster: RwLock::default(),
+            appointments: Mutex::default(),
+            last_writes: TaskTracker::new(),
             count,
             leading,
         })
@@ -83,16 +111,18 @@ impl Servers {
 
     /// Every running server, the longest-serving first.
     pub fn list(&self) -> Vec<Server> {
-        let mut members: Vec<_> = self.members.read().values().cloned().collect();
-        members.sort_by_key(|(joined, _)| *joined);
-        let describe = |(rank, (_, Record { node, url, version, started, .. }))| Server {
-            node,
-            url,
-            version,
-            started,
-            leader: rank == 0,
+        let mut members: Vec<_> = self.roster.read().members.values().cloned().collect();
+        members.sort_by_key(|member| member.joined);
+        let describe = |(rank, member): (usize, Arc<Member>)| {
+            let Record { node, url, version, started, .. } = member.record.clone();
+            Server { node, url, version, started, leader: rank == 0 }
         };
         members.into_iter().enumerate().map(describe).collect()
+    }
+
+    /// How many servers are running.
+    pub fn count(&self) -> usize {
+        self.roster.read().members.len()
     }
 
     /// If this server leads, the guard to put on each write that only the leader may make. It fails once
@@ -104,14 +134,14 @@ impl Servers {
     }
 
     fn leading_since(&self) -> Option<Revision> {
-        let members = self.members.read();
-        let (key, (joined, _)) = members.iter().min_by_key(|(_, (joined, _))| *joined)?;
-        (*key == self.key).then_some(*joined)
+        let roster = self.roster.read();
+        let (key, member) = roster.members.iter().min_by_key(|(_, member)| member.joined)?;
+        (*key == self.key).then_some(member.joined)
     }
 
     /// The revision at which a server last joined. It rises whenever one starts or comes back.
     pub fn last_joined(&self) -> Revision {
-        self.members.read().values().map(|(joined, _)| *joined).max().unwrap_or_default()
+        self.roster.read().members.values().map(|member| member.joined).max().unwrap_or_default()
     }
 
     /// Whether `secret` shows that its bearer shares the store.
@@ -119,21 +149,33 @@ impl Servers {
         self.me.secret.as_bytes().ct_eq(secret.as_bytes()).into()
     }
 
-    pub(crate) fn others(&self) -> Vec<Record> {
-        self.members.read().iter().filter(|(key, _)| **key != self.key).map(|(_, (_, record))| record.clone()).collect()
+    pub(crate) fn others(&self) -> Vec<Arc<Member>> {
+        self.roster
+            .read()
+            .members
+            .iter()
+            .filter(|(key, _)| **key != self.key)
+            .map(|(_, member)| member.clone())
+            .collect()
     }
 
     /// Makes this server known to the others.
     pub async fn join(&self) -> Result<(), Error> {
+        let until = Instant::now() + TTL;
         let lease = self.mirror.store().grant(TTL).await?.id;
         let mut ops = vec![Op::put_json(self.key.clone(), &self.me, Some(lease))];
         if !self.mirror.store().is_shared() {
             // Any other is this server before a crash, and would hold the lead until its lease ran out.
-            ops.extend(self.members.read().keys().filter(|key| **key != self.key).cloned().map(Op::Delete));
+            ops.extend(self.roster.read().members.keys().filter(|key| **key != self.key).cloned().map(Op::Delete));
         }
-        self.mirror.commit(Txn { durability: Durability::Soon, ..Txn::new([], ops) }).await?;
-        *self.lease.lock() = Some(lease);
-        Ok(())
+        // Set first: once the key is written, this server's earlier subjects may be given away, and new ones to it.
+        *self.place.write() = Some(Place { lease, until });
+        self.mirror.commit(Txn { durability: Durability::Soon, ..Txn::new([], ops) }).await.map(drop)
+    }
+
+    /// Wraps a task that makes last writes as an owner when the server stops. Leaving waits briefly for it.
+    pub fn before_leaving<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+        self.last_writes.track_future(task)
     }
 
     /// Stays joined until `stop`, then leaves.
@@ -143,8 +185,12 @@ impl Servers {
                 tracing::debug!(%cause, "cannot renew this server's place");
             }
         }
-        let lease = self.lease.lock().take();
-        if let Some(lease) = lease
+        self.last_writes.close();
+        if timeout(LINGER, self.last_writes.wait()).await.is_err() {
+            tracing::warn!("leaving before all last writes are done");
+        }
+        let place = self.place.write().take();
+        if let Some(Place { lease, .. }) = place
             && let Err(cause) = self.mirror.store().revoke(lease).await
         {
             tracing::warn!(%cause, "cannot leave; the other servers will notice within {TTL:?}");
@@ -153,48 +199,13 @@ impl Servers {
 
     async fn stay_joined(&self) -> Result<(), Error> {
         sleep(RENEW_EVERY).await;
-        let lease = self.lease.lock().filter(|_| self.members.read().contains_key(&self.key));
-        let Some(lease) = lease else { return self.join().await };
+        let listed = self.roster.read().members.get(&self.key).and_then(|member| member.lease);
+        let place = self.place.read().filter(|place| Some(place.lease) == listed);
+        let Some(Place { lease, .. }) = place else { return self.join().await };
+        let until = Instant::now() + TTL;
         match self.mirror.store().renew(lease).await {
             Err(Error::LeaseGone) => self.join().await,
-            renewed => renewed,
+            renewed => renewed.map(|()| *self.place.write() = Some(Place { lease, until })),
         }
-    }
-}
-
-fn add(members: &mut BTreeMap<Key, (Revision, Record)>, entry: &Entry) {
-    match entry.json() {
-        Ok(record) => drop(members.insert(entry.key.clone(), (entry.modified, record))),
-        Err(cause) => tracing::error!(%cause, "ignoring a server"),
-    }
-}
-
-#[async_trait]
-impl View for Servers {
-    fn root(&self) -> &'static str {
-        "fleet"
-    }
-
-    async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let mut members = BTreeMap::new();
-        snapshot.each(Key::new(SERVERS), |entry| add(&mut members, &entry)).await?;
-        *self.members.write() = members;
-        self.publish();
-        Ok(())
-    }
-
-    fn apply(&self, _: Revision, events: &[Event]) {
-        let mut members = self.members.write();
-        for event in events {
-            match event {
-                Event::Put(entry) => add(&mut members, entry),
-                Event::Delete(key) => drop(members.remove(key)),
-            }
-        }
-    }
-
-    fn publish(&self) {
-        self.count.set(self.members.read().len() as i64);
-        self.leading.set(self.leading_since().is_some().into());
     }
 }
