@@ -1,1 +1,3 @@
 //! Other systems' protocols and file formats.
+
+pub mod sentinel;
