@@ -5,7 +5,9 @@ mod clients;
 mod forwarding;
 mod questions;
 mod servers;
+mod statistics;
 
 pub use clients::{Attendance, Clients, ConnectedClient};
 pub use questions::{Answers, Ask, Gathered, Peers, Question, Transport};
 pub use servers::{Server, Servers, Subject, Tenure};
+pub use statistics::{BreakerTally, CallerTally, Figures, Overview, Point, ResourceTraffic, Statistics, Timeline};

@@ -1,1 +1,10 @@
 //! Limits that the servers count: checks for callers with no SDK, fleet-wide rules, and stock.
+
+mod check;
+mod rule_set;
+mod rules;
+mod traffic;
+
+pub use check::{Check, Verdict};
+pub use rules::Limits;
+pub use traffic::{Report, Traffic};

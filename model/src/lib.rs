@@ -8,6 +8,7 @@ pub mod json;
 mod names;
 mod problem;
 mod revision;
+mod trace;
 
 pub use address::Address;
 pub use alert::Alert;
@@ -16,6 +17,7 @@ pub use instance::{Instance, InstanceFilter, InstanceState};
 pub use names::{DocumentName, InstanceId, Name, Namespace, NodeName, ServiceName};
 pub use problem::{Problem, ProblemKind};
 pub use revision::Revision;
+pub use trace::TraceParent;
 
 /// `BYTES` bytes from the operating system's secure generator, as hexadecimal text.
 pub fn random_hex<const BYTES: usize>() -> String {

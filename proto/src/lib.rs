@@ -5,6 +5,7 @@ pub mod headers;
 pub mod ids;
 mod instance;
 mod outgoing;
+mod traffic;
 
 pub use outgoing::Outgoing;
 

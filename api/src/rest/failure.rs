@@ -35,6 +35,14 @@ pub(super) struct ProblemDocument<'a> {
     field: Option<&'a str>,
 }
 
+#[derive(Serialize)]
+struct Extended<'a, M> {
+    #[serde(flatten)]
+    document: ProblemDocument<'a>,
+    #[serde(flatten)]
+    members: M,
+}
+
 /// The HTTP status for a kind of problem.
 pub fn status_of(kind: ProblemKind) -> StatusCode {
     match kind {
@@ -52,7 +60,17 @@ pub fn status_of(kind: ProblemKind) -> StatusCode {
 }
 
 impl Failure {
+    /// The reply, with the fields of `members` added to its document.
+    pub(crate) fn with_members(self, members: impl Serialize) -> Response {
+        let status = status_of(self.0.kind);
+        self.reply(status, members)
+    }
+
     pub(super) fn with_status(self, status: StatusCode) -> Response {
+        self.reply(status, ())
+    }
+
+    fn reply(self, status: StatusCode, members: impl Serialize) -> Response {
         let Problem { kind, detail, field, retry_after } = &self.0;
         let title = status.canonical_reason().unwrap_or_default();
         let document = ProblemDocument {
@@ -63,7 +81,7 @@ impl Failure {
             detail,
             field: field.as_deref(),
         };
-        let mut response = (status, Json(document)).into_response();
+        let mut response = (status, Json(Extended { document, members })).into_response();
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
         if *kind == ProblemKind::Unauthenticated {
@@ -80,7 +98,6 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let status = status_of(self.0.kind);
-        self.with_status(status)
+        self.with_members(())
     }
 }

@@ -1,5 +1,7 @@
 //! Commands for limit checks and call statistics.
 
+mod statistics;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,10 +10,15 @@ use clap::Subcommand;
 use crate::remote::Remote;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Show the fleet's calls to each resource, or to one over time.
+    Traffic(statistics::Arguments),
+}
 
 impl Command {
-    pub(crate) async fn run(self, _remote: &Remote) -> Result<ExitCode> {
-        match self {}
+    pub(crate) async fn run(self, remote: &Remote) -> Result<ExitCode> {
+        match self {
+            Self::Traffic(arguments) => arguments.run(remote).await.map(|()| ExitCode::SUCCESS),
+        }
     }
 }
