@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Key};
+use crate::{Error, Key, Progress};
 
 /// Names a lease. Never zero, and never given out twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -186,6 +186,11 @@ impl Txn {
     pub fn new(guards: impl Into<Vec<Guard>>, ops: impl Into<Vec<Op>>) -> Self {
         Self { guards: guards.into(), ops: ops.into(), ..Self::default() }
     }
+
+    /// Whether its loss must be noticed. One of deletes alone is left out, since it may change nothing.
+    pub(crate) fn is_witnessed(&self) -> bool {
+        self.durability == Durability::BeforeReply && self.ops.iter().any(|op| matches!(op, Op::Put { .. }))
+    }
 }
 
 /// How a transaction ended.
@@ -260,6 +265,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Every change after `after`. If some are forgotten, this or the stream gives [`Error::Compacted`].
     async fn watch(&self, after: Revision) -> Result<Changes, Error>;
+
+    /// How far a store that others can restore has been followed.
+    fn progress(&self) -> Option<Progress> {
+        None
+    }
 
     /// Flushes what is pending and stops the back end's tasks.
     async fn close(&self) -> Result<(), Error>;

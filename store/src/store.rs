@@ -8,7 +8,7 @@ use floodwall_model::Revision;
 
 use crate::contract::Backend;
 use crate::embedded::Embedded;
-use crate::etcd::{Etcd, EtcdConfig};
+use crate::etcd::{Etcd, EtcdConfig, Progress};
 use crate::identity::Identity;
 use crate::{Changes, Entry, Error, Guard, Key, Lease, LeaseId, Op, Outcome, Page, Range, Snapshot, Txn};
 
@@ -23,7 +23,7 @@ pub struct Store {
 impl Store {
     /// Opens the embedded store in `folder`, making both if need be.
     pub async fn embedded(folder: &Path) -> Result<Self, Error> {
-        Self::open(Arc::new(Embedded::open(folder).await?), false).await
+        Self::open(Arc::new(Embedded::open(folder, Revision::ZERO).await?), false).await
     }
 
     /// Opens a store on etcd.
@@ -32,7 +32,12 @@ impl Store {
     }
 
     async fn open(backend: Arc<dyn Backend>, shared: bool) -> Result<Self, Error> {
-        match Identity::read_or_create(&*backend).await {
+        let identity = async {
+            let identity = Identity::read_or_create(&*backend).await?;
+            // This ties the back end to the store that it has found, before anything else is written.
+            backend.pinned().await.map(|_| identity)
+        };
+        match identity.await {
             Ok(identity) => Ok(Self { backend, id: identity.id.into(), shared }),
             Err(error) => backend.close().await.and(Err(error)),
         }
@@ -46,6 +51,11 @@ impl Store {
     /// Whether other servers may be using this store too.
     pub fn is_shared(&self) -> bool {
         self.shared
+    }
+
+    /// How far this server has followed a shared store. See [`EtcdConfig::progress`].
+    pub fn progress(&self) -> Option<Progress> {
+        self.backend.progress()
     }
 
     /// Reads one key.
@@ -65,19 +75,9 @@ impl Store {
     }
 
     /// Runs a transaction. To read the result from memory afterwards, use [`crate::Mirror::commit`].
-    pub async fn txn(&self, mut txn: Txn) -> Result<Outcome, Error> {
+    pub async fn txn(&self, txn: Txn) -> Result<Outcome, Error> {
         check_limits(&txn)?;
-        if !self.shared {
-            return self.backend.txn(txn).await;
-        }
-        // etcd can be emptied under a running server, where every "absent" guard would hold again.
-        txn.guards.push(Guard::Present(Identity::witness(&self.id)));
-        txn.otherwise.push(Identity::witness(&self.id));
-        let mut outcome = self.backend.txn(txn).await?;
-        if let Outcome::Refused(found) = &mut outcome {
-            found.pop().flatten().ok_or_else(|| Identity::replaced(&self.id))?;
-        }
-        Ok(outcome)
+        self.backend.txn(txn).await
     }
 
     /// Starts a lease of at least `ttl`.

@@ -16,6 +16,7 @@ use super::leases::Leases;
 use super::tables::{Committed, KEYS, STATE, Tables};
 use crate::{Change, Durability, Error, Lease, LeaseId, Op, Outcome, Txn};
 
+pub(super) const FILE: &str = "store.redb";
 /// The operating system caches the file too, so this need only hold the trees' upper pages.
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_UNFLUSHED_REVISIONS: u64 = 50_000;
@@ -53,12 +54,12 @@ pub(super) struct Disk {
 
 impl Disk {
     /// Opens the file, and returns the leases that hold keys in it.
-    pub(super) fn open(folder: &Path) -> Result<(Self, Vec<Lease>), Error> {
+    pub(super) fn open(folder: &Path, floor: Revision) -> Result<(Self, Vec<Lease>), Error> {
         let cannot = |cause: &dyn std::fmt::Display| {
             Error::CannotOpen(format!("cannot open the data folder {}: {cause}", folder.display()))
         };
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| cannot(&cause))?;
-        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(folder.join("store.redb")) {
+        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(folder.join(FILE)) {
             Err(DatabaseError::DatabaseAlreadyOpen) => {
                 return Err(cannot(&"another server is using it; stop that one, or choose another --data-dir"));
             }
@@ -66,10 +67,10 @@ impl Disk {
         };
         // A synced file is still lost in a power cut if its name is not.
         std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
-        Self::resume(database).map_err(|cause| cannot(&cause))
+        Self::resume(database, floor).map_err(|cause| cannot(&cause))
     }
 
-    fn resume(database: Database) -> Result<(Self, Vec<Lease>), redb::Error> {
+    fn resume(database: Database, floor: Revision) -> Result<(Self, Vec<Lease>), redb::Error> {
         let write = database.begin_write()?;
         let leases = Tables::open(&write)?.leases()?;
         let state = write.open_table(STATE)?.get(())?.map(|state| state.value());
@@ -77,7 +78,8 @@ impl Disk {
             Some((revision, true)) => revision,
             Some((revision, false)) => revision + UNCLEAN_SKIP,
             None => 0,
-        });
+        })
+        .max(floor);
         let marked_clean = state.is_some_and(|(_, clean)| clean);
         let mut disk = Self { open_write: Some(write), database, revision, flushed: revision, marked_clean };
         if !marked_clean {

@@ -32,10 +32,15 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
-    pub(crate) async fn open(folder: &Path) -> Result<Self, Error> {
+    pub(crate) fn exists(folder: &Path) -> bool {
+        folder.join(disk::FILE).exists()
+    }
+
+    /// New revisions will be above `floor`.
+    pub(crate) async fn open(folder: &Path, floor: Revision) -> Result<Self, Error> {
         let (commands, queue) = mpsc::channel(QUEUE);
         let (leases, log) = (Arc::<Leases>::default(), Arc::<Log>::default());
-        let writer = Writer::open(folder.to_owned(), leases.clone(), log.clone()).await?;
+        let writer = Writer::open(folder.to_owned(), floor, leases.clone(), log.clone()).await?;
         // It ends on `close`, or when the last handle is dropped. Should it panic, every call fails.
         tokio::spawn(writer.run(queue));
         Ok(Self { commands, leases, log })

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use floodwall_model::Revision;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -21,6 +22,7 @@ const REOPEN_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Writer {
     folder: PathBuf,
+    floor: Revision,
     leases: Arc<Leases>,
     log: Arc<Log>,
     /// After a disk error, that error stands here until the file opens again.
@@ -30,15 +32,20 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) async fn open(folder: PathBuf, leases: Arc<Leases>, log: Arc<Log>) -> Result<Self, Error> {
-        let mut writer = Self { folder, leases, log, disk: Err(super::closed()), due: None };
+    pub(super) async fn open(
+        folder: PathBuf,
+        floor: Revision,
+        leases: Arc<Leases>,
+        log: Arc<Log>,
+    ) -> Result<Self, Error> {
+        let mut writer = Self { folder, floor, leases, log, disk: Err(super::closed()), due: None };
         writer.open_disk().await?;
         Ok(writer)
     }
 
     async fn open_disk(&mut self) -> Result<(), Error> {
-        let folder = self.folder.clone();
-        let (disk, leases) = off_thread(move || Disk::open(&folder)).await?;
+        let (folder, floor) = (self.folder.clone(), self.floor);
+        let (disk, leases) = off_thread(move || Disk::open(&folder, floor)).await?;
         self.leases.resume(leases, Instant::now());
         self.log.restart(disk.revision());
         self.disk = Ok(disk);

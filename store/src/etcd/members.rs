@@ -7,7 +7,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, KvClient, LeaseClient, WatchClient};
+use etcd_client::{Client, KvClient, LeaseClient, WatchClient};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
@@ -18,7 +18,6 @@ use super::EtcdConfig;
 use super::renewals::Renewals;
 use crate::Error;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 /// No further member is tried after this long.
 const RETRY_FOR: Duration = Duration::from_secs(5);
@@ -61,7 +60,7 @@ struct Turn {
 }
 
 pub(super) struct Members {
-    config: EtcdConfig,
+    config: Arc<EtcdConfig>,
     turn: Mutex<Arc<Turn>>,
     closed: CancellationToken,
 }
@@ -76,7 +75,7 @@ enum Failure {
 }
 
 impl Members {
-    pub(super) fn new(config: EtcdConfig) -> Result<Self, Error> {
+    pub(super) fn new(config: Arc<EtcdConfig>) -> Result<Self, Error> {
         if config.endpoints.is_empty() {
             return Err(Error::CannotOpen("no etcd endpoint is given".into()));
         }
@@ -137,12 +136,8 @@ impl Members {
     }
 
     async fn connect(&self, turn: &Turn) -> Result<Arc<Member>, String> {
-        // Without `require_leader`, a member that is cut off from the others keeps its watches open and empty.
-        let mut options = ConnectOptions::new().with_connect_timeout(CONNECT_WITHIN).with_require_leader(true);
-        if let Some((name, password)) = &self.config.user {
-            options = options.with_user(name, password);
-        }
-        let connecting = Client::connect([&self.config.endpoints[turn.endpoint]], Some(options));
+        let endpoint = &self.config.endpoints[turn.endpoint];
+        let connecting = Client::connect([endpoint], Some(self.config.options_for(endpoint).await?));
         let connecting = turn.over.run_until_cancelled(timeout(ANSWER_WITHIN, connecting));
         let Some(Ok(client)) = connecting.await else { return Err("signing in got no answer".into()) };
         let client = client.map_err(|error| describe(&error))?;

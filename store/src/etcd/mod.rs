@@ -1,5 +1,7 @@
 //! The etcd back end. Any number of servers share one etcd, under a key prefix.
 
+mod config;
+mod epoch;
 mod keyspace;
 mod members;
 mod renewals;
@@ -11,79 +13,99 @@ use std::time::Duration;
 use async_trait::async_trait;
 use etcd_client::{GetOptions, GetResponse, SortOrder, SortTarget};
 use floodwall_model::Revision;
+use parking_lot::Mutex;
 
-use self::keyspace::{Keyspace, revision_of};
-use self::members::{Members, Repeat};
+pub use self::config::{AfterRestore, EtcdConfig};
+use self::epoch::Epoch;
+pub use self::epoch::Progress;
+use self::keyspace::Keyspace;
+use self::members::{Member, Members, Repeat};
 use crate::contract::{Backend, Reader};
 use crate::{Changes, Entry, Error, Key, Lease, LeaseId, Outcome, Page, Range, Txn};
 
-/// Where etcd is, and how to sign in.
 #[derive(Clone)]
-pub struct EtcdConfig {
-    /// Members' client URLs. One is used at a time, and the next when it fails.
-    pub endpoints: Vec<String>,
-    /// The path that all keys lie below.
-    pub prefix: String,
-    /// A user name and password, if etcd wants them.
-    pub user: Option<(String, String)>,
+pub(crate) struct Etcd(Arc<Shared>);
+
+struct Shared {
+    config: Arc<EtcdConfig>,
+    members: Members,
+    /// The prefix, with revisions as etcd counts them.
+    plain: Keyspace,
+    /// Known from the first pinned read on. Until then, as while a store is made or restored, nothing is guarded.
+    epoch: Mutex<Option<Arc<Epoch>>>,
 }
 
-impl EtcdConfig {
-    /// The prefix that is used unless another is chosen.
-    pub const DEFAULT_PREFIX: &str = "/floodwall";
-
-    /// The default prefix at `endpoints`, with no user.
-    pub fn new(endpoints: Vec<String>) -> Self {
-        Self { endpoints, prefix: Self::DEFAULT_PREFIX.into(), user: None }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Etcd {
-    members: Arc<Members>,
+/// Reads at one of etcd's own revisions, or at the newest if that is 0.
+struct At {
+    etcd: Etcd,
     keyspace: Keyspace,
-    /// The revision to read at, or 0 for the newest.
-    at: i64,
+    revision: i64,
 }
 
 impl Etcd {
     pub(crate) async fn connect(config: EtcdConfig) -> Result<Self, Error> {
-        let keyspace = Keyspace::new(&config.prefix)?;
-        let endpoints = config.endpoints.join(", ");
-        let etcd = Self { members: Arc::new(Members::new(config)?), keyspace, at: 0 };
-        match etcd.pinned().await {
+        let (plain, config) = (Keyspace::new(&config.prefix)?, Arc::new(config));
+        let etcd =
+            Self(Arc::new(Shared { members: Members::new(config.clone())?, config, plain, epoch: Mutex::default() }));
+        match etcd.read(etcd.0.plain.path(""), GetOptions::new()).await {
             Err(Error::Unavailable(cause)) => {
-                Err(Error::CannotOpen(format!("cannot use etcd at {endpoints}: {cause}")))
+                Err(Error::CannotOpen(format!("cannot use etcd at {}: {cause}", etcd.0.config.endpoints.join(", "))))
             }
             reached => reached.map(|_| etcd),
         }
     }
 
-    async fn read(&self, key: String, options: GetOptions) -> Result<GetResponse, Error> {
-        let (key, options) = (&key, &options.with_revision(self.at));
-        self.members
-            .call(Repeat::Freely, |member| async move { member.kv().get(&**key, Some(options.clone())).await })
+    fn epoch(&self) -> Option<Arc<Epoch>> {
+        self.0.epoch.lock().clone()
+    }
+
+    async fn read(&self, path: String, options: GetOptions) -> Result<GetResponse, Error> {
+        let (path, options) = (&*path, &options);
+        self.0
+            .members
+            .call(Repeat::Freely, |member| async move { member.kv().get(path, Some(options.clone())).await })
             .await
+    }
+
+    async fn send(&self, keyspace: &Keyspace, txn: &Txn, epoch: Option<&Epoch>) -> Result<Outcome, Error> {
+        let seen = epoch.map(|epoch| (&epoch.key, epoch.seen()));
+        let send = |member: Arc<Member>| async move { member.kv().txn(keyspace.request(txn, seen)).await };
+        let mut outcome = keyspace.outcome(&self.0.members.call(Repeat::IfNotSent, send).await?);
+        if let (Some(epoch), Some((_, seen))) = (epoch, seen) {
+            match &mut outcome {
+                Outcome::Written(revision) if txn.is_witnessed() => epoch.saw(*revision),
+                Outcome::Refused(found) => {
+                    let lost = || {
+                        Error::Unavailable("etcd has lost writes, as after a restore, or holds another store".into())
+                    };
+                    found.pop().flatten().filter(|entry| entry.modified >= seen).ok_or_else(lost)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(outcome)
     }
 }
 
 #[async_trait]
-impl Reader for Etcd {
+impl Reader for At {
     async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
-        let mut found = self.read(self.keyspace.path(key.as_str()), GetOptions::new()).await?;
+        let mut found =
+            self.etcd.read(self.keyspace.path(key.as_str()), GetOptions::new().with_revision(self.revision)).await?;
         Ok(found.take_kvs().pop().map(|stored| self.keyspace.entry(stored.0)))
     }
 
     async fn range(&self, range: &Range) -> Result<Page, Error> {
         let (low, high) = range.bounds();
-        let mut options = GetOptions::new().with_range(self.keyspace.path(&high)).with_limit(range.limit as i64);
+        let mut options = GetOptions::new().with_range(self.keyspace.path(&high));
+        options = options.with_limit(range.limit as i64).with_revision(self.revision);
         if range.descending {
             options = options.with_sort(SortTarget::Key, SortOrder::Descend);
         }
         if range.keys_only {
             options = options.with_keys_only();
         }
-        let mut found = self.read(self.keyspace.path(&low), options).await?;
+        let mut found = self.etcd.read(self.keyspace.path(&low), options).await?;
         let entries = found.take_kvs().into_iter().map(|stored| self.keyspace.entry(stored.0)).collect();
         Ok(Page { entries, more: found.more() })
     }
@@ -92,47 +114,51 @@ impl Reader for Etcd {
 #[async_trait]
 impl Backend for Etcd {
     async fn pinned(&self) -> Result<(Revision, Box<dyn Reader>), Error> {
-        let revision = revision_of(self.read(self.keyspace.path(""), GetOptions::new()).await?.header());
-        Ok((revision, Box::new(Self { at: revision.0.cast_signed(), ..self.clone() })))
+        let (epoch, newest) = self.confirm_epoch().await?;
+        let (keyspace, revision) = (epoch.keyspace.clone(), newest.0.cast_signed());
+        Ok((keyspace.public(revision), Box::new(At { etcd: self.clone(), keyspace, revision })))
     }
 
     async fn latest(&self) -> Result<Box<dyn Reader>, Error> {
-        Ok(Box::new(self.clone()))
+        let keyspace = self.epoch().map_or_else(|| self.0.plain.clone(), |epoch| epoch.keyspace.clone());
+        Ok(Box::new(At { etcd: self.clone(), keyspace, revision: 0 }))
     }
 
     async fn txn(&self, txn: Txn) -> Result<Outcome, Error> {
-        let txn = &txn;
-        let send = |member: Arc<members::Member>| async move { member.kv().txn(self.keyspace.request(txn)).await };
-        Ok(self.keyspace.outcome(&self.members.call(Repeat::IfNotSent, send).await?))
+        let epoch = self.epoch();
+        self.send(epoch.as_ref().map_or(&self.0.plain, |epoch| &epoch.keyspace), &txn, epoch.as_deref()).await
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
         let seconds = ttl.as_millis().div_ceil(1000) as i64;
         // A lease that is granted twice holds no key, and runs out by itself.
-        let granted =
-            self.members.call(Repeat::Freely, |member| async move { member.lease().grant(seconds, None).await });
-        let granted = granted.await?;
+        let grant = |member: Arc<Member>| async move { member.lease().grant(seconds, None).await };
+        let granted = self.0.members.call(Repeat::Freely, grant).await?;
         Ok(Lease { id: LeaseId(granted.id()), ttl: Duration::from_secs(granted.ttl().cast_unsigned()) })
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<(), Error> {
-        let renew = |member: Arc<members::Member>| async move { member.renewals.renew(member.lease(), lease).await };
-        self.members.call(Repeat::Freely, renew).await?.then_some(()).ok_or(Error::LeaseGone)
+        let renew = |member: Arc<Member>| async move { member.renewals.renew(member.lease(), lease).await };
+        self.0.members.call(Repeat::Freely, renew).await?.then_some(()).ok_or(Error::LeaseGone)
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error> {
-        match self.members.call(Repeat::Freely, |member| async move { member.lease().revoke(lease.0).await }).await {
+        match self.0.members.call(Repeat::Freely, |member| async move { member.lease().revoke(lease.0).await }).await {
             Ok(_) | Err(Error::LeaseGone) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
     async fn watch(&self, after: Revision) -> Result<Changes, Error> {
-        watch::open(self.members.clone(), self.keyspace.clone(), after).await
+        watch::open(&self.0.members, self.confirm_epoch().await?.0, after).await
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        self.epoch().map(|epoch| epoch.progress())
     }
 
     async fn close(&self) -> Result<(), Error> {
-        self.members.close();
+        self.0.members.close();
         Ok(())
     }
 }

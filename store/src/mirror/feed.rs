@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, Mirror, View, marker};
-use crate::identity::Identity;
-use crate::{Change, Changes, Error, Outcome, Snapshot};
+use crate::{Change, Changes, Error, Outcome, Restored};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
@@ -94,7 +93,8 @@ impl Feed {
 
     async fn reload(&self) -> Result<(), Error> {
         let store = self.mirror.store();
-        let snapshot = self.snapshot().await?;
+        let snapshot = store.snapshot().await?;
+        *self.mirror.0.restored.lock() = snapshot.get(&Restored::key()).await?.map(|entry| entry.json()).transpose()?;
         for view in &self.views {
             view.load(&snapshot).await?;
         }
@@ -147,21 +147,14 @@ impl Feed {
         }
     }
 
+    /// A snapshot fails unless the store is still the same one.
     async fn probe(&self) -> Result<(), Break> {
         let shown = self.mirror.revision();
-        if self.snapshot().await?.revision() < shown {
+        if self.mirror.store().snapshot().await?.revision() < shown {
             tracing::error!(%shown, "the store has gone back to an earlier revision");
             return Err(Break::Missed);
         }
         Ok(())
-    }
-
-    /// The store as it is now, provided that it is still the same store.
-    async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let store = self.mirror.store();
-        let snapshot = store.snapshot().await?;
-        snapshot.get(&Identity::witness(store.id())).await?.ok_or_else(|| Identity::replaced(store.id()))?;
-        Ok(snapshot)
     }
 
     fn set_revision(&self, revision: Revision) {

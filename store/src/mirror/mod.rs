@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use floodwall_model::Revision;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -20,7 +21,7 @@ pub use feed::Feed;
 use metrics::Metrics;
 pub use view::View;
 
-use crate::{Durability, Error, Key, Op, Outcome, Store, Txn};
+use crate::{Durability, Error, Key, Op, Outcome, Restored, Store, Txn};
 
 /// How long a write waits to be mirrored. It covers a failover between etcd members.
 const WRITE_VISIBLE_WITHIN: Duration = Duration::from_secs(8);
@@ -44,6 +45,7 @@ struct Shared {
     store: Store,
     revision: watch::Sender<Revision>,
     health: watch::Sender<Health>,
+    restored: Mutex<Option<Restored>>,
     metrics: Metrics,
 }
 
@@ -54,6 +56,7 @@ impl Mirror {
             store,
             revision: watch::Sender::new(Revision::ZERO),
             health: watch::Sender::new(Health::Stale),
+            restored: Mutex::default(),
             metrics: Metrics::new(metrics),
         }))
     }
@@ -76,6 +79,11 @@ impl Mirror {
     /// Follows [`Self::health`].
     pub fn watch_health(&self) -> watch::Receiver<Health> {
         self.0.health.subscribe()
+    }
+
+    /// The last time that the store went back to an earlier state, if it ever has.
+    pub fn restored(&self) -> Option<Restored> {
+        self.0.restored.lock().clone()
     }
 
     /// Runs a transaction, and returns once the views show it.

@@ -5,6 +5,7 @@ mod conformance;
 mod embedded;
 mod etcd;
 mod mirror;
+mod restore;
 
 use std::ops::Deref;
 use std::time::Duration;

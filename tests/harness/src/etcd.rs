@@ -50,6 +50,26 @@ impl Etcd {
         Rest::anonymous(&self.urls[0]).post(&format!("//v3/{method}"), body).await.ok()
     }
 
+    /// Keeps a copy of each member's data, for [`Self::go_back`]. The members restart for it.
+    pub async fn save(&mut self) {
+        self.copy_data("data", "saved").await;
+    }
+
+    /// Returns to the state of [`Self::save`], as a restore of etcd's own snapshot does.
+    pub async fn go_back(&mut self) {
+        self.copy_data("saved", "data").await;
+    }
+
+    async fn copy_data(&mut self, from: &str, to: &str) {
+        self.members.iter_mut().for_each(Process::kill);
+        for member in &mut self.members {
+            std::fs::remove_dir_all(member.folder().join(to)).ok();
+            assert!(Command::new("cp").args(["-a", from, to]).current_dir(member.folder()).status().unwrap().success());
+            member.respawn(|_| {});
+        }
+        self.wait_until_healthy().await;
+    }
+
     /// Makes etcd forget all revisions but the newest.
     pub async fn compact(&self) {
         let revision = self.call("kv/range", json!({"key": "AA=="})).await["header"]["revision"].clone();

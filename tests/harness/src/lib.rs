@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a harness that cannot do its job fails the test")]
 
 mod browser;
+mod certificates;
 mod etcd;
 mod process;
 mod proxy;
@@ -10,6 +11,7 @@ mod server;
 mod wait;
 
 pub use browser::Browser;
+pub use certificates::Certificates;
 pub use etcd::Etcd;
 pub use process::{Process, Signal, free_port};
 pub use proxy::Proxy;

@@ -84,7 +84,7 @@ impl Process {
 
     /// Waits until a `GET` of `url` succeeds. Panics if the process ends first.
     pub async fn wait_for_http(&mut self, url: &str) {
-        let http = crate::rest::http_client();
+        let http = crate::rest::http_client(None);
         eventually(url, async || {
             assert_eq!(self.ended(), None, "{:?} has ended", self.command.get_program());
             http.get(url).send().await.is_ok_and(|reply| reply.status().is_success())

@@ -6,8 +6,12 @@ use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, redirect};
 use serde_json::Value;
 
-pub(crate) fn http_client() -> reqwest::Client {
-    let client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+/// A client that trusts the authorities in the PEM file `ca`, and no others.
+pub(crate) fn http_client(ca: Option<&str>) -> reqwest::Client {
+    #[expect(deprecated, reason = "it is the provider that the server uses")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let trusted = ca.map(|file| reqwest::Certificate::from_pem(&std::fs::read(file).unwrap()).unwrap());
+    let client = reqwest::Client::builder().tls_certs_only(trusted).no_proxy().redirect(redirect::Policy::none());
     // An idle connection would outlive the restart of its server, and fail the next call.
     client.pool_max_idle_per_host(0).timeout(Duration::from_secs(60)).build().unwrap()
 }
@@ -34,7 +38,12 @@ pub struct Reply {
 impl Rest {
     /// Calls `url` with no token.
     pub fn anonymous(url: &str) -> Self {
-        Self { http: http_client(), url: url.to_owned(), token: None }
+        Self { http: http_client(None), url: url.to_owned(), token: None }
+    }
+
+    /// The same server over TLS, trusting the authority in the PEM file `ca`.
+    pub fn over_tls(&self, ca: &str) -> Self {
+        Self { http: http_client(Some(ca)), url: self.url.replace("http://", "https://"), token: self.token.clone() }
     }
 
     /// The same server, with another token.

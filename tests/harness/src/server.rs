@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::{Etcd, Process, Rest, Signal, free_port};
+use crate::{Etcd, Process, Rest, Signal, eventually, free_port};
 
 /// The admin token of every server started here.
 pub const ADMIN_TOKEN: &str = "admin-token-for-tests";
@@ -136,7 +136,15 @@ impl Output {
 impl Server {
     /// Waits until it answers `/readyz`.
     pub async fn wait_until_ready(&mut self) {
-        self.process.wait_for_http(&format!("{}/readyz", self.url)).await;
+        eventually("the server is ready", async || {
+            assert_eq!(self.process.ended(), None, "the server has ended");
+            self.admin
+                .request(reqwest::Method::GET, "//readyz")
+                .send()
+                .await
+                .is_ok_and(|reply| reply.status().is_success())
+        })
+        .await;
     }
 
     /// Stops it with SIGTERM, and asserts a clean exit.

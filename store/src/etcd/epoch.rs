@@ -1,0 +1,133 @@
+//! Notices when etcd has been emptied, swapped or restored from its own snapshot under running servers.
+//!
+//! One key names the store and its epoch, and every durable write touches it. A server knows the newest
+//! revision at which it has seen that key, and guards each transaction on the key being no older. So once
+//! etcd has lost a write that the server has seen, it takes no further one from that server, until the
+//! loss is dealt with as a restore and a new epoch begins.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use chrono::Utc;
+use etcd_client::GetOptions;
+use floodwall_model::Revision;
+use tokio_util::sync::CancellationToken;
+
+use super::Etcd;
+use super::keyspace::{Keyspace, revision_of};
+use crate::identity::{EPOCHS, epoch_key};
+use crate::{Entry, Error, Guard, Key, Op, Range, Restored, Txn};
+
+/// How far a server has followed a store.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Progress {
+    /// The store's ID.
+    pub store_id: String,
+    /// The newest durable write seen.
+    pub revision: Revision,
+}
+
+/// One store, between two restores.
+pub(super) struct Epoch {
+    id: String,
+    pub(super) key: Key,
+    pub(super) keyspace: Keyspace,
+    seen: AtomicU64,
+    /// Ends this epoch's watches.
+    pub(super) over: CancellationToken,
+}
+
+impl Epoch {
+    /// The newest revision at which [`Self::key`] is known to have been written.
+    pub(super) fn seen(&self) -> Revision {
+        Revision(self.seen.load(Ordering::Acquire))
+    }
+
+    pub(super) fn saw(&self, revision: Revision) {
+        self.seen.fetch_max(revision.0, Ordering::Release);
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress { store_id: self.id.clone(), revision: self.seen() }
+    }
+}
+
+/// The epoch key as it is in etcd now.
+struct Found {
+    id: String,
+    floor: Revision,
+    /// With etcd's own revision.
+    entry: Entry,
+}
+
+impl Found {
+    fn written(&self) -> Revision {
+        Revision(self.floor.0 + self.entry.modified.0)
+    }
+}
+
+impl Etcd {
+    /// Checks that etcd still holds the store as this server knows it, and begins a new epoch if it has gone
+    /// back. Returns the epoch, and etcd's own newest revision.
+    pub(super) async fn confirm_epoch(&self) -> Result<(Arc<Epoch>, Revision), Error> {
+        loop {
+            // Taken before the read, which must then be at least as new.
+            let known = self.epoch().map(|epoch| epoch.progress());
+            let (found, newest) = self.find_epoch().await?;
+            let found = match (found, &known) {
+                (Some(found), known) if known.as_ref().is_none_or(|known| known.store_id == found.id) => found,
+                (_, known) => return Err(replaced(known.as_ref())),
+            };
+            let known = known.or_else(|| self.0.config.progress.clone()).filter(|known| known.store_id == found.id);
+            match known.filter(|known| found.written() < known.revision) {
+                Some(known) => self.begin_epoch(found, known.revision).await?,
+                None => return Ok((self.adopt(found), newest)),
+            }
+        }
+    }
+
+    async fn find_epoch(&self) -> Result<(Option<Found>, Revision), Error> {
+        let (low, high) = Range::new(Key::new(EPOCHS), 1).bounds();
+        let plain = &self.0.plain;
+        let mut reply = self.read(plain.path(&low), GetOptions::new().with_range(plain.path(&high))).await?;
+        let found = reply.take_kvs().pop().map(|stored| plain.entry(stored.0)).and_then(|entry| {
+            let [id, floor] = entry.key.below(EPOCHS)?;
+            Some(Found { id: id.into_owned(), floor: Revision(floor.parse().ok()?), entry })
+        });
+        Ok((found, revision_of(reply.header())))
+    }
+
+    fn adopt(&self, found: Found) -> Arc<Epoch> {
+        let mut current = self.0.epoch.lock();
+        // A slower read may bring an epoch that is already over.
+        if let Some(epoch) = current.as_ref().filter(|epoch| epoch.key >= found.entry.key) {
+            epoch.saw(found.written());
+            return epoch.clone();
+        }
+        let (seen, keyspace) = (found.written().0.into(), self.0.plain.raised_by(found.floor));
+        let epoch =
+            Arc::new(Epoch { id: found.id, key: found.entry.key, keyspace, seen, over: CancellationToken::new() });
+        if let Some(earlier) = current.replace(epoch.clone()) {
+            earlier.over.cancel();
+        }
+        epoch
+    }
+
+    /// If several servers try this at once, one succeeds and the others find its epoch.
+    async fn begin_epoch(&self, lost: Found, newest_known: Revision) -> Result<(), Error> {
+        tracing::error!(was = %newest_known, is = %lost.written(), "etcd has gone back in time; treating that as a restore");
+        let restored = Restored { time: Utc::now(), unannounced: true };
+        let mut ops = (self.0.config.after_restore)(restored.time);
+        ops.push(Op::put_json(epoch_key(&lost.id, restored.revision_floor(newest_known)), &0, None));
+        ops.push(Op::put_json(Restored::key(), &restored, None));
+        ops.push(Op::Delete(lost.entry.key.clone()));
+        self.send(&self.0.plain, &Txn::new([Guard::Present(lost.entry.key)], ops), None).await.map(drop)
+    }
+}
+
+fn replaced(known: Option<&Progress>) -> Error {
+    let id = known.map_or("", |known| &known.store_id);
+    Error::Unavailable(format!(
+        "it no longer holds store {id}; bring that back, or restart this server to use what it holds now"
+    ))
+}
