@@ -34,13 +34,45 @@ impl Hash {
     }
 }
 
+/// One secret of a token.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Hashed {
+    pub(crate) hash: Hash,
+    pub(crate) expires: Option<DateTime<Utc>>,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TokenRecord {
     pub(crate) name: Name,
-    pub(crate) hash: Hash,
     pub(crate) role: Role,
     pub(crate) namespace: Option<Namespace>,
     pub(crate) created: DateTime<Utc>,
+    pub(crate) current: Hashed,
+    /// The secret from before a rotation, during its grace.
+    pub(crate) previous: Option<Hashed>,
+}
+
+impl TokenRecord {
+    pub(crate) fn is_lasting_admin(&self) -> bool {
+        self.role == Role::Admin && self.namespace.is_none() && self.current.expires.is_none()
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = Hashed> + use<> {
+        [self.current].into_iter().chain(self.previous)
+    }
+}
+
+/// What one secret grants.
+pub(crate) struct Held {
+    pub(crate) grant: Arc<Grant>,
+    expires: Option<DateTime<Utc>>,
+}
+
+impl Held {
+    /// The clock is read only for a secret that can expire.
+    pub(crate) fn has_expired(&self, now: impl FnOnce() -> DateTime<Utc>) -> bool {
+        self.expires.is_some_and(|end| end <= now())
+    }
 }
 
 /// A stand-in for a token, for a limited time: a dashboard sign-in, or a link that gives one.
@@ -54,7 +86,7 @@ pub(crate) struct Pass {
 #[derive(Default)]
 pub(crate) struct Known {
     pub(crate) tokens: BTreeMap<Key, (TokenRecord, Revision)>,
-    pub(crate) grants: HashMap<Hash, Arc<Grant>>,
+    pub(crate) grants: HashMap<Hash, Held>,
     pub(crate) sign_ins: HashMap<Key, (Pass, Arc<Grant>)>,
 }
 
@@ -73,17 +105,12 @@ impl Known {
 
     fn try_put(&mut self, entry: &Entry) -> Result<(), Error> {
         if entry.key.below::<1>(TOKENS).is_some() {
-            if self.tokens.get(&entry.key).is_some_and(|(_, written)| *written == entry.modified) {
-                return Ok(());
-            }
-            self.delete(&entry.key);
-            let record: TokenRecord = entry.json()?;
-            let TokenRecord { name, hash, role, namespace, .. } = record.clone();
-            self.grants.insert(hash, Arc::new(Grant { name, role, namespace, revoked: CancellationToken::new() }));
-            self.tokens.insert(entry.key.clone(), (record, entry.modified));
+            self.set_token(&entry.key, Some((entry.json()?, entry.modified)));
         } else if entry.key.below::<1>(SIGN_INS).is_some() && !self.sign_ins.contains_key(&entry.key) {
             let pass: Pass = entry.json()?;
-            if let Some(Grant { name, role, namespace, revoked }) = self.grants.get(&pass.token).map(Arc::as_ref) {
+            if let Some(Grant { name, role, namespace, revoked }) =
+                self.grants.get(&pass.token).map(|held| &*held.grant)
+            {
                 let revoked = revoked.child_token();
                 let grant = Grant { name: name.clone(), role: *role, namespace: namespace.clone(), revoked };
                 self.sign_ins.insert(entry.key.clone(), (pass, Arc::new(grant)));
@@ -92,11 +119,26 @@ impl Known {
         Ok(())
     }
 
-    fn delete(&mut self, key: &Key) {
-        let token = self.tokens.remove(key).and_then(|(record, _)| self.grants.remove(&record.hash));
-        if let Some(grant) = token.or_else(|| self.sign_ins.remove(key).map(|(_, grant)| grant)) {
-            grant.revoked.cancel();
+    /// A secret that stays keeps its grant, so that the streams opened under it carry on.
+    fn set_token(&mut self, key: &Key, token: Option<(TokenRecord, Revision)>) {
+        let stays = |hash| token.iter().flat_map(|(record, _)| record.secrets()).any(|secret| secret.hash == hash);
+        for old in
+            self.tokens.remove(key).iter().flat_map(|(record, _)| record.secrets()).filter(|old| !stays(old.hash))
+        {
+            self.grants.remove(&old.hash).inspect(|held| held.grant.revoked.cancel());
         }
+        let Some((record, written)) = token else { return };
+        for Hashed { hash, expires } in record.secrets() {
+            let (name, role, namespace) = (record.name.clone(), record.role, record.namespace.clone());
+            let grant = Arc::new(Grant { name, role, namespace, revoked: CancellationToken::new() });
+            self.grants.entry(hash).or_insert(Held { grant, expires }).expires = expires;
+        }
+        self.tokens.insert(key.clone(), (record, written));
+    }
+
+    fn delete(&mut self, key: &Key) {
+        self.set_token(key, None);
+        self.sign_ins.remove(key).inspect(|(_, grant)| grant.revoked.cancel());
     }
 }
 
@@ -109,7 +151,6 @@ impl View for Credentials {
     async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let mut stored = BTreeMap::new();
         snapshot.each(Key::new("access"), |entry| drop(stored.insert(entry.key.clone(), entry))).await?;
-        // Grants that still stand are kept, so that the streams opened under them carry on.
         let mut known = self.known.write();
         let gone = known.tokens.keys().chain(known.sign_ins.keys()).filter(|key| !stored.contains_key(key));
         for key in gone.cloned().collect::<Vec<_>>() {

@@ -3,15 +3,19 @@
 //! A door turns a secret into a [`Caller`]. Each operation then asks that caller for the role it needs,
 //! so a permission is checked in one place however many doors lead to it.
 
+mod access;
 mod audit;
 mod caller;
 mod credentials;
 mod request_id;
+mod secret;
 mod sign_in;
 mod tokens;
 
+pub use access::Access;
 pub use audit::{Act, Audit, AuditEntry, AuditFilter, AuditPage, Reason};
 pub use caller::{Caller, Role};
 pub use request_id::RequestId;
+pub use secret::Secret;
 pub use sign_in::SIGN_IN_LASTS;
-pub use tokens::{Access, NewToken, Secret, TokenInfo};
+pub use tokens::{NewToken, TokenInfo};

@@ -1,62 +1,21 @@
-//! Making, checking and revoking tokens.
+//! Making, rotating and revoking tokens.
 
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use floodwall_model::{Name, Namespace, Problem, ProblemKind, random_hex};
-use floodwall_store::{Guard, Key, Mirror, Op, Outcome, Txn, View};
+use floodwall_model::{Name, Namespace, Problem, ProblemKind};
+use floodwall_store::{Guard, Key, Op, Outcome, Txn};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
 
-use crate::caller::Grant;
-use crate::credentials::{Credentials, Hash, Known, TOKENS, TokenRecord};
-use crate::{Act, Audit, Caller, RequestId, Role};
+use crate::credentials::{Hash, Hashed, Known, TOKENS, TokenRecord};
+use crate::{Access, Act, Caller, Role, Secret};
 
 const MOST_TOKENS: usize = 10_000;
-/// How long an unknown secret is held, in case another server has only just made it. This also slows guessing.
-const UNKNOWN_HELD_FOR: Duration = Duration::from_millis(250);
+const LONGEST_LIFE: Duration = Duration::from_secs(10 * 366 * 86_400);
+const LONGEST_GRACE: Duration = Duration::from_secs(31 * 86_400);
 const FIRST_ADMIN: &str = "admin";
 /// Stays once the first token is made, so that a revoked first token cannot come back with a restart.
 const SET_UP: &str = "access/set-up";
-
-/// Text that grants access. It does not show in debug output.
-#[derive(Clone, Serialize, utoipa::ToSchema)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    const SHORTEST: usize = 16;
-
-    /// A new secret of 192 random bits.
-    pub fn generate() -> Self {
-        Self(format!("fw_{}", random_hex::<24>()))
-    }
-
-    /// A secret of someone's own choosing. Spaces and line ends around it are no part of it.
-    pub fn chosen(text: &str) -> Result<Self, &'static str> {
-        let text = text.trim();
-        if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            Err("may hold only ASCII letters, digits and punctuation, since it travels in a header")
-        } else if text.len() < Self::SHORTEST {
-            Err("must have 16 characters or more")
-        } else {
-            Ok(Self(text.to_owned()))
-        }
-    }
-
-    /// The text, to hand to its owner.
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
-}
 
 /// A token to make.
 #[derive(Debug, Deserialize, utoipa::ToSchema)]
@@ -68,6 +27,10 @@ pub struct NewToken {
     pub role: Role,
     /// The only namespace that it works in. Without one it works in all.
     pub namespace: Option<Namespace>,
+    /// How long it works, such as `30d`. Without it, until it is revoked.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    pub expires_in: Option<Duration>,
 }
 
 /// A token, without its secret.
@@ -80,64 +43,32 @@ pub struct TokenInfo {
     /// The only namespace that it works in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Namespace>,
-    /// When it was made.
+    /// When it was made, or last rotated.
     pub created: DateTime<Utc>,
-}
-
-/// Tokens and dashboard sign-ins.
-pub struct Access {
-    pub(crate) mirror: Mirror,
-    pub(crate) credentials: Arc<Credentials>,
-    audit: Audit,
+    /// When it stops working.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<DateTime<Utc>>,
 }
 
 fn token_key(name: &str) -> Key {
     Key::new(TOKENS).join(name)
 }
 
-fn put(NewToken { name, role, namespace }: NewToken, secret: &Secret) -> Op {
-    let key = token_key(&name);
-    Op::put_json(
-        key,
-        &TokenRecord { name, hash: Hash::of(secret.reveal()), role, namespace, created: Utc::now() },
-        None,
-    )
+fn put(NewToken { name, role, namespace, expires_in }: NewToken, secret: &Secret, previous: Option<Hashed>) -> Op {
+    let (key, created) = (token_key(&name), Utc::now());
+    let current = Hashed { hash: Hash::of(secret.reveal()), expires: expires_in.map(|life| created + life) };
+    Op::put_json(key, &TokenRecord { name, role, namespace, created, current, previous }, None)
+}
+
+/// The token that `caller` wants to change, and the guard that it is still the same.
+fn managed<'a>(known: &'a Known, caller: &Caller, name: &Name) -> Result<(&'a TokenRecord, Guard), Problem> {
+    let missing = || Problem::new(ProblemKind::NotFound, format!("there is no token named \"{name}\""));
+    let (record, written) = known.tokens.get(&token_key(name)).ok_or_else(missing)?;
+    caller.require_in(Role::Admin, record.namespace.as_ref())?;
+    Ok((record, Guard::Modified(token_key(name), *written)))
 }
 
 impl Access {
-    /// Knows no token until its [`Self::view`] is loaded.
-    pub fn new(mirror: Mirror, audit: Audit) -> Arc<Self> {
-        Arc::new(Self { mirror, credentials: Arc::default(), audit })
-    }
-
-    /// What the mirror keeps up to date.
-    pub fn view(&self) -> Arc<dyn View> {
-        self.credentials.clone()
-    }
-
-    /// Finds out whose token `secret` is.
-    pub async fn authenticate(&self, secret: &str, request_id: RequestId) -> Result<Caller, Problem> {
-        let hash = Hash::of(secret);
-        let grant = self.find(|known| known.grants.get(&hash).cloned()).await;
-        let unknown = || Problem::new(ProblemKind::Unauthenticated, "the token is unknown, or has been revoked");
-        Ok(Caller { grant: grant.ok_or_else(unknown)?, request_id })
-    }
-
-    pub(crate) async fn find(&self, look: impl Fn(&Known) -> Option<Arc<Grant>>) -> Option<Arc<Grant>> {
-        let look = || look(&self.credentials.known.read());
-        if let Some(grant) = look() {
-            return Some(grant);
-        }
-        let deadline = Instant::now() + UNKNOWN_HELD_FOR;
-        loop {
-            let changed = self.credentials.changed.notified();
-            if let Some(grant) = look() {
-                return Some(grant);
-            }
-            timeout_at(deadline, changed).await.ok()?;
-        }
-    }
-
     /// Whether the store has yet to get its first token.
     pub fn is_new(&self) -> bool {
         self.credentials.known.read().tokens.is_empty()
@@ -145,8 +76,8 @@ impl Access {
 
     /// Makes `secret` the admin token of a new store. Returns false if it has had one before.
     pub async fn create_first_admin(&self, secret: &Secret) -> Result<bool, Problem> {
-        let token = NewToken { name: Name::new(FIRST_ADMIN)?, role: Role::Admin, namespace: None };
-        let ops = [put(token, secret), Op::put_json(Key::new(SET_UP), &Utc::now(), None)];
+        let token = NewToken { name: Name::new(FIRST_ADMIN)?, role: Role::Admin, namespace: None, expires_in: None };
+        let ops = [put(token, secret, None), Op::put_json(Key::new(SET_UP), &Utc::now(), None)];
         let txn = Txn::new([Guard::absent(Key::new(SET_UP))], ops);
         let outcome = self.audit.commit(&Caller::system(), [Act::new("token.create", None, FIRST_ADMIN)], txn).await?;
         if let Outcome::Refused(_) = outcome {
@@ -162,6 +93,12 @@ impl Access {
         if token.name.eq_ignore_ascii_case(Caller::SYSTEM) {
             return Err(Problem::invalid("name", "the server itself goes by this name in the audit trail"));
         }
+        if token.expires_in.is_some_and(|life| life.is_zero() || life > LONGEST_LIFE) {
+            return Err(Problem::invalid(
+                "expires_in",
+                "must be above 0 and at most 10 years; leave it out for no expiry",
+            ));
+        }
         if self.credentials.known.read().tokens.len() >= MOST_TOKENS {
             return Err(Problem::new(
                 ProblemKind::Exhausted,
@@ -170,7 +107,7 @@ impl Access {
         }
         let (secret, name) = (Secret::generate(), token.name.clone());
         let act = Act::new("token.create", token.namespace.as_ref(), &name).with_detail(format!("role {}", token.role));
-        let txn = Txn::new([Guard::absent(token_key(&name))], [put(token, &secret)]);
+        let txn = Txn::new([Guard::absent(token_key(&name))], [put(token, &secret, None)]);
         if let Outcome::Refused(_) = self.audit.commit(caller, [act], txn).await? {
             let detail = format!("a token named \"{name}\" exists; revoke it, or choose another name");
             return Err(Problem::new(ProblemKind::Conflict, detail).in_field("name"));
@@ -185,37 +122,69 @@ impl Access {
         let records = known.tokens.values().map(|(record, _)| record.clone());
         Ok(records
             .filter(|record| caller.require_in(Role::Admin, record.namespace.as_ref()).is_ok())
-            .map(|TokenRecord { name, role, namespace, created, .. }| TokenInfo { name, role, namespace, created })
+            .map(|TokenRecord { name, role, namespace, created, current, .. }| TokenInfo {
+                name,
+                role,
+                namespace,
+                created,
+                expires: current.expires,
+            })
             .collect())
+    }
+
+    /// Gives a token a new secret, with as long a life as the old one had. The old one works for `grace` more.
+    pub async fn rotate_token(&self, caller: &Caller, name: &Name, grace: Duration) -> Result<Secret, Problem> {
+        if grace > LONGEST_GRACE {
+            return Err(Problem::invalid("grace", "may be at most 31 days"));
+        }
+        let secret = Secret::generate();
+        self.change_token(caller, |known| {
+            let (TokenRecord { role, namespace, created, current, .. }, unchanged) = managed(known, caller, name)?;
+            let expires_in = current.expires.and_then(|end| (end - *created).to_std().ok());
+            let token = NewToken { name: name.clone(), role: *role, namespace: namespace.clone(), expires_in };
+            let grace_ends = Utc::now() + grace;
+            let previous = Hashed {
+                hash: current.hash,
+                expires: Some(current.expires.map_or(grace_ends, |end| end.min(grace_ends))),
+            };
+            let put = put(token, &secret, (!grace.is_zero()).then_some(previous));
+            Ok((Act::new("token.rotate", namespace.as_ref(), name), Txn::new([unchanged], [put])))
+        })
+        .await?;
+        Ok(secret)
     }
 
     /// Revokes a token, which ends its streams and sign-ins on every server.
     pub async fn revoke_token(&self, caller: &Caller, name: &Name) -> Result<(), Problem> {
+        self.change_token(caller, |known| {
+            let (record, unchanged) = managed(known, caller, name)?;
+            // Guarding on a remaining admin keeps two revocations at once from locking everyone out.
+            let remaining = known.tokens.iter().find(|(_, (other, _))| other.name != *name && other.is_lasting_admin());
+            let (admin, (_, written)) = remaining.ok_or_else(|| {
+                Problem::new(
+                    ProblemKind::Conflict,
+                    format!("\"{name}\" is the last admin token with no expiry; make another first"),
+                )
+            })?;
+            let txn = Txn::new([unchanged, Guard::Modified(admin.clone(), *written)], [Op::Delete(token_key(name))]);
+            Ok((Act::new("token.revoke", record.namespace.as_ref(), name), txn))
+        })
+        .await
+    }
+
+    async fn change_token(
+        &self,
+        caller: &Caller,
+        plan: impl Fn(&Known) -> Result<(Act, Txn), Problem>,
+    ) -> Result<(), Problem> {
         caller.require_anywhere(Role::Admin)?;
         loop {
-            // The token may be one that another server has only just made.
+            // The token may be one that another server has only just made or changed.
             self.mirror.catch_up().await?;
-            let (act, txn) = self.plan_revocation(caller, name)?;
+            let (act, txn) = plan(&self.credentials.known.read())?;
             if let Outcome::Written(_) = self.audit.commit(caller, [act], txn).await? {
                 return Ok(());
             }
         }
-    }
-
-    fn plan_revocation(&self, caller: &Caller, name: &Name) -> Result<(Act, Txn), Problem> {
-        let (known, key) = (self.credentials.known.read(), token_key(name));
-        let missing = || Problem::new(ProblemKind::NotFound, format!("there is no token named \"{name}\""));
-        let (record, written) = known.tokens.get(&key).ok_or_else(missing)?;
-        caller.require_in(Role::Admin, record.namespace.as_ref())?;
-        // Guarding on a remaining admin keeps two revocations at once from locking everyone out.
-        let remaining = known
-            .tokens
-            .iter()
-            .find(|(other, (record, _))| **other != key && record.role == Role::Admin && record.namespace.is_none());
-        let last =
-            || Problem::new(ProblemKind::Conflict, format!("\"{name}\" is the last admin token; make another first"));
-        let (admin, (_, admin_written)) = remaining.ok_or_else(last)?;
-        let guards = [Guard::Modified(key.clone(), *written), Guard::Modified(admin.clone(), *admin_written)];
-        Ok((Act::new("token.revoke", record.namespace.as_ref(), name), Txn::new(guards, [Op::Delete(key)])))
     }
 }
