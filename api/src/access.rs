@@ -1,6 +1,7 @@
 //! Tokens and the audit trail over REST.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use floodwall_access::{Access, Audit, AuditFilter, AuditPage, NewToken, Secret, TokenInfo};
@@ -16,7 +17,10 @@ use crate::rest::{Authenticated, Items, Json, NoParameters, Path, Query, Reply};
 
 /// Mounts the handlers.
 pub fn mount(doors: &mut Doors, access: Arc<Access>, audit: Audit) {
-    let tokens = OpenApiRouter::new().routes(routes!(create_token, list_tokens)).routes(routes!(revoke_token));
+    let tokens = OpenApiRouter::new()
+        .routes(routes!(create_token, list_tokens))
+        .routes(routes!(revoke_token))
+        .routes(routes!(rotate_token));
     doors.rest(tokens.with_state(access));
     doors.rest(OpenApiRouter::new().routes(routes!(read_audit)).with_state(audit));
 }
@@ -52,6 +56,27 @@ async fn list_tokens(
     Authenticated(caller): Authenticated,
 ) -> Reply<Json<Items<TokenInfo>>> {
     Ok(Json(access.tokens(&caller)?.into()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct Rotation {
+    /// How long the old secret goes on working: `1h` by default, `0s` to end it now.
+    #[serde(default, with = "humantime_serde")]
+    #[param(value_type = Option<String>)]
+    grace: Option<Duration>,
+}
+
+/// Gives a token a new secret.
+#[utoipa::path(post, path = "/tokens/{name}/rotate", tag = "access", params(TokenPath, Rotation), responses((status = 200, body = CreatedToken)))]
+async fn rotate_token(
+    State(access): State<Arc<Access>>,
+    Authenticated(caller): Authenticated,
+    Path(path): Path<TokenPath>,
+    Query(Rotation { grace }): Query<Rotation>,
+) -> Reply<impl axum::response::IntoResponse> {
+    let token = access.rotate_token(&caller, &path.name, grace.unwrap_or(Duration::from_secs(3600))).await?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(CreatedToken { token })))
 }
 
 /// Revokes a token.

@@ -1,14 +1,17 @@
 //! Calls that stay open: long polls and streams. All end when the server stops or their token is revoked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use floodwall_access::Caller;
 use floodwall_model::{Problem, ProblemKind, Revision};
 use floodwall_store::Mirror;
 use futures_util::{Stream, StreamExt, stream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+const MOST_HELD: usize = 250_000;
 const USUAL_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
@@ -17,21 +20,30 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 pub struct Holds {
     mirror: Mirror,
     stopping: CancellationToken,
+    places: Arc<Semaphore>,
 }
 
 impl Holds {
     /// Ends all holds on `stopping`.
     pub fn new(mirror: Mirror, stopping: CancellationToken) -> Self {
-        Self { mirror, stopping }
+        Self { mirror, stopping, places: Arc::new(Semaphore::new(MOST_HELD)) }
     }
 
-    /// Completes, saying why, when nothing may stay open for `caller` any longer.
+    /// Completes, saying why, when nothing may stay open for `caller` any longer. With too many calls
+    /// open already, that is at once.
     pub fn cut_off(&self, caller: &Caller) -> impl Future<Output = Problem> + use<> {
         // A child token, so that thousands of streams do not all take one lock each time that they are polled.
         let (revoked, stopping) = (caller.revoked(), self.stopping.child_token().cancelled_owned());
+        let place = self.places.clone().try_acquire_owned();
         async {
+            let Ok(_place) = place else {
+                return Problem::new(
+                    ProblemKind::Exhausted,
+                    format!("a server holds at most {MOST_HELD} streams and long polls"),
+                );
+            };
             tokio::select! {
-                () = revoked => Problem::new(ProblemKind::Unauthenticated, "the token has been revoked"),
+                () = revoked => Problem::new(ProblemKind::Unauthenticated, "the token has expired or been revoked"),
                 () = stopping => Problem::new(ProblemKind::Unavailable, "this server is stopping"),
             }
         }

@@ -4,6 +4,7 @@
 //! handlers on [`Doors`]; those only translate, and leave rules and permissions to the rooms.
 
 pub mod access;
+pub mod backup;
 pub mod cluster;
 pub mod documents;
 mod doors;
@@ -16,6 +17,6 @@ mod rest;
 pub mod traffic;
 
 pub use doors::Doors;
-pub use front::Front;
+pub use front::{Front, Port, Tls};
 pub use holds::Holds;
 pub use rest::status_of;

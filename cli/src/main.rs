@@ -1,10 +1,13 @@
 //! The `floodwall` binary: the server, and the commands that operators and scripts run against it.
 
+mod backup_file;
 mod commands;
 mod exit;
+mod offline;
 mod output;
 mod remote;
 mod serve;
+mod store_options;
 
 use std::process::ExitCode;
 
@@ -27,6 +30,8 @@ enum Command {
     Serve(Box<serve::Options>),
     #[command(flatten)]
     Remote(commands::Command),
+    #[command(flatten)]
+    Offline(offline::Command),
     /// Print a completion script for a shell.
     #[command(after_help = "Example:\n  source <(floodwall completions bash)")]
     Completions {
@@ -35,30 +40,30 @@ enum Command {
     },
 }
 
+fn interface() -> clap::Command {
+    commands::with_remote_options(Arguments::command())
+}
+
 fn main() -> ExitCode {
-    let matches = commands::with_remote_options(Arguments::command()).get_matches();
+    let matches = interface().get_matches();
     let arguments: Arguments = clap::FromArgMatches::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    floodwall_api::Tls::provider().install_default().expect("nothing has run yet");
     exit::report(run(arguments.command, &matches))
 }
 
 fn run(command: Command, matches: &clap::ArgMatches) -> anyhow::Result<ExitCode> {
+    let one_thread = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match command {
-        Command::Serve(options) => {
-            tokio::runtime::Runtime::new()?.block_on(serve::run(*options)).map(|()| ExitCode::SUCCESS)
-        }
+        Command::Serve(options) => tokio::runtime::Runtime::new()?.block_on(serve::run(*options))?,
         Command::Remote(command) => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(command.run(&remote::Remote::from_matches(matches)?))
+            return one_thread()?.block_on(command.run(&remote::Remote::from_matches(matches)?));
         }
+        Command::Offline(command) => one_thread()?.block_on(command.run())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut commands::with_remote_options(Arguments::command()),
-                "floodwall",
-                &mut script,
-            );
-            output::bytes(&script).map(|()| ExitCode::SUCCESS)
+            clap_complete::generate(shell, &mut interface(), "floodwall", &mut script);
+            output::bytes(&script)?;
         }
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,14 @@
 //! How commands reach a running server.
 
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, FromArgMatches};
 use floodwall_client::Client;
 use floodwall_model::{Namespace, Problem, ProblemKind};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -26,25 +28,44 @@ pub(crate) struct Remote {
     /// The token. Prefer the variable: other users of this machine can see arguments.
     #[arg(long, global = true, env = "FLOODWALL_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// The authorities to trust for https:// servers, as PEM [default: the system's].
+    #[arg(long, value_name = "FILE", global = true, env = "FLOODWALL_CA")]
+    ca: Option<PathBuf>,
     /// The namespace [default: default].
     #[arg(long, short = 'n', global = true, env = "FLOODWALL_NAMESPACE")]
     pub(crate) namespace: Option<Namespace>,
     /// Print JSON rather than text for people.
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    #[arg(skip = reqwest::Client::builder().connect_timeout(CONNECT_WITHIN).no_proxy().build().expect("it needs no TLS"))]
-    http: reqwest::Client,
+    #[arg(skip)]
+    http: OnceLock<reqwest::Client>,
 }
 
 pub(crate) fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http" && url.has_host());
-    url.ok_or_else(|| "expected http://HOST:PORT".into())
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+    url.ok_or_else(|| "expected http://HOST:PORT or https://HOST:PORT".into())
 }
 
 impl Remote {
     pub(crate) fn from_matches(matches: &ArgMatches) -> Result<Self> {
         let (_, of_command) = matches.subcommand().expect("clap requires a command");
         Ok(Self::from_arg_matches(of_command)?)
+    }
+
+    fn http(&self) -> Result<&reqwest::Client> {
+        if let Some(http) = self.http.get() {
+            return Ok(http);
+        }
+        let mut builder = reqwest::Client::builder().connect_timeout(CONNECT_WITHIN).no_proxy();
+        if self.urls.iter().all(|url| url.scheme() == "http") {
+            // Reading the system's authorities takes time, and fails where there are none.
+            builder = builder.tls_certs_only([]);
+        } else if let Some(file) = &self.ca {
+            let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+        }
+        let http = builder.build()?;
+        Ok(self.http.get_or_init(|| http))
     }
 
     fn token(&self) -> Result<&str, Problem> {
@@ -59,7 +80,8 @@ impl Remote {
     pub(crate) fn sdk(&self, app: &str) -> Result<floodwall_client::Builder> {
         let servers = self.urls.iter().map(|url| url.origin().ascii_serialization());
         let namespace = self.namespace.clone().unwrap_or_default();
-        Ok(Client::builder(app).servers(servers).token(self.token()?).namespace(&*namespace).no_cache())
+        let builder = Client::builder(app).servers(servers).token(self.token()?).namespace(&*namespace).no_cache();
+        Ok(self.ca.iter().fold(builder, floodwall_client::Builder::ca))
     }
 
     /// Calls `/api/v1/{path}` in the chosen namespace. A refusal comes back as a [`Problem`].
@@ -83,7 +105,7 @@ impl Remote {
         for server in &self.urls {
             let mut url = server.clone();
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(["api", "v1"]).extend(path);
-            let request = self.http.request(method.clone(), url).bearer_auth(self.token()?).timeout(ANSWER_WITHIN);
+            let request = self.http()?.request(method.clone(), url).bearer_auth(self.token()?).timeout(ANSWER_WITHIN);
             let (cause, never_sent) = match prepare(request).send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(response) => match problem_in(response).await {

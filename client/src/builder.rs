@@ -22,6 +22,7 @@ pub struct Builder {
     app: String,
     servers: Vec<String>,
     token: Option<String>,
+    ca: Option<PathBuf>,
     namespace: String,
     id: Option<String>,
     labels: BTreeMap<String, String>,
@@ -50,6 +51,7 @@ impl Builder {
             app,
             servers: servers.split(',').map(str::to_owned).collect(),
             token: variable("FLOODWALL_TOKEN"),
+            ca: variable("FLOODWALL_CA").map(PathBuf::from),
             namespace: variable("FLOODWALL_NAMESPACE").unwrap_or_default(),
             id: variable("FLOODWALL_CLIENT_ID"),
             labels: variable("FLOODWALL_ZONE").map(|zone| ("zone".into(), zone)).into_iter().collect(),
@@ -69,6 +71,11 @@ impl Builder {
     /// The token (`FLOODWALL_TOKEN`). An application wants one with the `service` role.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
+    }
+
+    /// A PEM file of the authorities to trust for `https://` servers (`FLOODWALL_CA`), in place of the system's.
+    pub fn ca(self, file: impl Into<PathBuf>) -> Self {
+        Self { ca: Some(file.into()), ..self }
     }
 
     /// The namespace (`FLOODWALL_NAMESPACE`), by default `default`.
@@ -147,9 +154,19 @@ impl Builder {
         };
         let cache = Cache::open(folder, &namespace, &client.app, self.accept_store.as_deref()).await;
 
+        let read = |file: PathBuf| {
+            std::fs::read(&file).map_err(|cause| Error::invalid("ca", format!("{}: {cause}", file.display())))
+        };
+        let ca = self.ca.map(read).transpose()?;
+
         let has_fallback = cache.store_id().is_some() || self.snapshot.is_some();
         let (snapshot, overrides, timeout) = (self.snapshot, self.overrides, self.timeout);
-        let link = Link::open(&servers, &token, Settings { namespace, client, cache, snapshot, overrides, timeout })?;
+        let link = Link::open(
+            &servers,
+            &token,
+            ca.as_deref(),
+            Settings { namespace, client, cache, snapshot, overrides, timeout },
+        )?;
         let client = Client::new(link.clone());
         match link.first_contact(if has_fallback { PATIENCE_WITH_FALLBACK } else { timeout }).await {
             // A refused token counts too: a server that has come back on an empty store knows none.

@@ -28,8 +28,8 @@ pub trait Question: Serialize + DeserializeOwned {
 
 /// A question on its way to one server.
 pub struct Ask {
-    /// Where that server listens.
-    pub url: String,
+    /// That server.
+    pub to: crate::Address,
     /// What it asks of callers.
     pub secret: String,
     /// The question's [`Question::TOPIC`].

@@ -10,6 +10,9 @@ on_both_stores!(
     a_token_works_until_it_is_revoked,
     a_bound_admin_stays_in_its_namespace,
     the_audit_trail_says_who_did_what,
+    an_expired_token_loses_its_streams,
+    a_rotated_secret_works_through_its_grace_only,
+    whoever_holds_the_store_can_have_an_admin_token,
 );
 
 async fn a_token_works_until_it_is_revoked(backing: Backing) {
@@ -92,4 +95,39 @@ async fn a_token_is_known_to_every_server_at_once() {
     assert_eq!(viewer.get("/servers").await.ok()["items"].as_array().unwrap().len(), 2);
     first.admin.delete("/tokens/viewer").await.ok();
     eventually("the second server refuses it", async || viewer.get("/servers").await.status == 401).await;
+}
+
+async fn an_expired_token_loses_its_streams(backing: Backing) {
+    let server = start(&backing).await;
+    let token = server.run(&["token", "create", "brief", "--role", "viewer", "--expires-in", "3s"]).await.ok();
+    let client = sdk([&server.url]).token(&token).connect().await.unwrap();
+    eventually("its stream has ended", async || matches!(client.status(), Status::Disconnected { .. })).await;
+    server.admin.with_token(token.trim()).get("/servers").await.problem(401);
+
+    server.admin.post("/tokens", json!({"name": "guest", "role": "admin", "expires_in": "1h"})).await.ok();
+    server.admin.delete("/tokens/admin").await.problem(409);
+}
+
+async fn a_rotated_secret_works_through_its_grace_only(backing: Backing) {
+    let server = start(&backing).await;
+    let works = async |secret: &str| server.admin.with_token(secret.trim()).get("/servers").await.status == 200;
+    let first = server.token("service").await;
+    let client = sdk([&server.url]).token(&first).connect().await.unwrap();
+
+    let second = server.run(&["token", "rotate", "service"]).await.ok();
+    assert!(works(&first).await && works(&second).await);
+    assert!(matches!(client.status(), Status::Connected { .. }));
+
+    let third = server.run(&["token", "rotate", "service", "--grace", "0s"]).await.ok();
+    assert_eq!([works(&first).await, works(&second).await, works(&third).await], [false, false, true]);
+    eventually("the first one's stream has ended", async || matches!(client.status(), Status::Disconnected { .. }))
+        .await;
+}
+
+async fn whoever_holds_the_store_can_have_an_admin_token(backing: Backing) {
+    let mut server = start(&backing).await;
+    server.stop().await;
+    let token = crate::on_store(&server, &backing, &["recover-admin"]).await.ok();
+    server.restart().await;
+    server.admin.with_token(token.trim()).delete("/tokens/admin").await.ok();
 }

@@ -6,11 +6,13 @@ mod balance;
 mod documents;
 mod ids;
 mod registry;
+mod self_protection;
 mod serving;
+mod tls;
 mod traffic;
 
 use floodwall_client::{Builder, Client};
-use floodwall_harness::{ADMIN_TOKEN, Backing, Launch, Server};
+use floodwall_harness::{ADMIN_TOKEN, Backing, Launch, Output, Server};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_floodwall");
 
@@ -27,4 +29,14 @@ async fn start(backing: &Backing) -> Server {
 /// An SDK client to set up further: for `urls`, with the admin token and no cache.
 fn sdk<'a>(urls: impl IntoIterator<Item = &'a String>) -> Builder {
     Client::builder("test").servers(urls).token(ADMIN_TOKEN).namespace("default").no_cache()
+}
+
+/// Runs a command that works directly on the store of `server`.
+async fn on_store(server: &Server, backing: &Backing, arguments: &[&str]) -> Output {
+    let mut command = server.command(arguments);
+    command.current_dir(server.process.folder());
+    if let Backing::Etcd(etcd) = backing {
+        command.args(["--etcd", &etcd.urls.join(",")]);
+    }
+    Output::of(command).await
 }

@@ -66,6 +66,8 @@ async fn a_start_that_cannot_work_gives_one_clear_line() {
     let nowhere = format!("http://127.0.0.1:{}", free_port());
     fails_with_one_line(with("FLOODWALL_ETCD", &nowhere), &format!("cannot use etcd at {nowhere}: Connection refused"))
         .await;
+    fails_with_one_line(with("FLOODWALL_LISTEN", "0.0.0.0:0"), "--allow-plain-text").await;
+    fails_with_one_line(with("FLOODWALL_TLS_CERT", "log").env("FLOODWALL_TLS_KEY", "log"), "no PEM certificate").await;
     fails_with_one_line(with("FLOODWALL_ADMIN_TOKEN", "short"), "16 characters").await;
 }
 

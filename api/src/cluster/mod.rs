@@ -7,15 +7,18 @@ mod rest;
 
 use std::sync::Arc;
 
+use chrono::Utc;
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Clients, Peers, Question, Servers};
 use floodwall_model::{Alert, Problem};
-use floodwall_store::{Health, Mirror};
+use floodwall_store::{Health, Mirror, Restored};
 use serde::{Deserialize, Serialize};
 
 pub use self::peer_transport::peer_transport;
 pub(crate) use self::probes::mount_probes;
 use crate::Doors;
+
+const RESTORE_ALERT_HOURS: i64 = 24;
 
 /// Gives the alerts that one room raises on this server.
 pub type AlertSource = Box<dyn Fn() -> Vec<Alert> + Send + Sync>;
@@ -37,7 +40,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Raises the store's own alert, and those of `sources`.
+    /// Raises the store's own alerts, and those of `sources`.
     pub fn new(
         mirror: Mirror,
         servers: Arc<Servers>,
@@ -55,7 +58,19 @@ impl Cluster {
                     "Server {node} cannot reach its store. It serves its last state, and refuses changes."
                 ),
             });
-            stale.into_iter().chain(sources.iter().flat_map(|source| source())).collect()
+            let is_recent = |restored: &Restored| (Utc::now() - restored.time).num_hours() < RESTORE_ALERT_HOURS;
+            let restored =
+                watched.restored().filter(|restored| restored.unannounced).filter(is_recent).map(|restored| Alert {
+                    kind: "store_restored".into(),
+                    namespace: None,
+                    subject: watched.store().id().to_owned(),
+                    message: format!(
+                        "etcd was found at {} to have gone back to an earlier state. Changes since then are lost, \
+                     revoked tokens included. Check them, and confirm each stock's count.",
+                        restored.time.format("%F %T UTC")
+                    ),
+                });
+            stale.into_iter().chain(restored).chain(sources.iter().flat_map(|source| source())).collect()
         });
         Arc::new(Self { mirror, servers, peers, clients })
     }

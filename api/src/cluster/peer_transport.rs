@@ -5,12 +5,14 @@ use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
-use floodwall_fleet::{Ask, Transport};
+use floodwall_fleet::{Address, Ask, Transport};
 use floodwall_proto::v1::PeerQuestion;
 use floodwall_proto::v1::peer_client::PeerClient;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+
+use crate::front::PEER_NAME;
 
 /// Past this, connections are made afresh, which drops those to servers that are long gone.
 const MOST_CONNECTIONS: usize = 256;
@@ -21,21 +23,28 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 pub fn peer_transport() -> Transport {
     let channels = Mutex::new(HashMap::new());
     Box::new(move |ask| {
-        let channel = channel_to(&mut channels.lock(), &ask.url);
+        let channel = channel_to(&mut channels.lock(), &ask.to);
         async { send(channel?, ask).await }.map_err(|cause| cause.to_string()).boxed()
     })
 }
 
-fn channel_to(channels: &mut HashMap<String, Channel>, url: &str) -> Result<Channel, tonic::transport::Error> {
-    if let Some(channel) = channels.get(url) {
+fn channel_to(channels: &mut HashMap<Address, Channel>, address: &Address) -> Result<Channel, tonic::transport::Error> {
+    if let Some(channel) = channels.get(address) {
         return Ok(channel.clone());
     }
     if channels.len() >= MOST_CONNECTIONS {
         channels.clear();
     }
-    let endpoint =
-        Endpoint::from_shared(url.to_owned())?.connect_timeout(PING_EVERY).http2_keep_alive_interval(PING_EVERY);
-    Ok(channels.entry(url.to_owned()).or_insert(endpoint.keep_alive_timeout(PING_EVERY).connect_lazy()).clone())
+    let mut endpoint =
+        Endpoint::from_shared(address.url.clone())?.connect_timeout(PING_EVERY).http2_keep_alive_interval(PING_EVERY);
+    if endpoint.uri().scheme_str() == Some("https") {
+        endpoint = endpoint.tls_config(match &address.certificate {
+            Some(own) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&**own)).domain_name(PEER_NAME),
+            // A proxy in front of that server ends the TLS.
+            None => ClientTlsConfig::new().with_native_roots(),
+        })?;
+    }
+    Ok(channels.entry(address.clone()).or_insert(endpoint.keep_alive_timeout(PING_EVERY).connect_lazy()).clone())
 }
 
 async fn send(channel: Channel, Ask { secret, topic, body, .. }: Ask) -> Result<Bytes, Box<dyn Error + Send + Sync>> {

@@ -3,7 +3,9 @@
 //! A call needs a token unless [`Door::of`] names it as open, so a new handler is closed by default.
 
 mod listener;
+mod pressure;
 mod record;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,8 +22,12 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use prometheus_client::registry::Registry;
 use tower::Service;
 
+pub use self::listener::Port;
+use self::pressure::Pressure;
 pub(crate) use self::record::Cause;
 use self::record::{Call, Recorder};
+pub(crate) use self::tls::PEER_NAME;
+pub use self::tls::Tls;
 use crate::rest::Failure;
 use crate::{Doors, grpc};
 
@@ -68,6 +74,7 @@ pub struct Front {
     servers: Arc<Servers>,
     mirror: Mirror,
     recorder: Recorder,
+    pressure: Pressure,
     rest: Router,
     grpc: Router,
     pages: Router,
@@ -83,11 +90,11 @@ impl Front {
         pages: Router,
         mut metrics: Registry,
     ) -> Self {
-        let recorder = Recorder::new(&mut metrics);
+        let (recorder, pressure) = (Recorder::new(&mut metrics), Pressure::new(&mut metrics));
         crate::cluster::mount_probes(&mut doors, metrics);
         let (rest, grpc) = doors.finish().await;
         let (rest, pages) = (record::name_routes(rest), record::name_routes(pages));
-        Self { access, servers, mirror, recorder, rest, grpc: grpc.with_state(()), pages }
+        Self { access, servers, mirror, recorder, pressure, rest, grpc: grpc.with_state(()), pages }
     }
 
     async fn handle(&self, mut request: Request) -> Response {
@@ -97,7 +104,7 @@ impl Front {
         let call =
             Call { door, id, method: request.method().clone(), uri: request.uri().clone(), started: Instant::now() };
 
-        let admitted = self.admit(proof, request.headers(), id).await;
+        let admitted = self.admit(proof, request.headers(), &call).await;
         let was_admitted = admitted.is_ok();
         let mut response = match admitted {
             Ok(caller) => {
@@ -125,13 +132,16 @@ impl Front {
         response
     }
 
-    async fn admit(&self, proof: Proof, headers: &HeaderMap, id: RequestId) -> Result<Option<Caller>, Problem> {
+    async fn admit(&self, proof: Proof, headers: &HeaderMap, call: &Call) -> Result<Option<Caller>, Problem> {
+        if self.pressure.is_high() && pressure::is_ordinary(&call.method, call.uri.path()) {
+            Box::pin(self.pressure.take_turn()).await?;
+        }
         match proof {
             Proof::Nothing => Ok(None),
             Proof::PeerSecret if self.servers.admits(bearer(headers)?) => Ok(None),
             Proof::PeerSecret => Err(Problem::new(ProblemKind::Unauthenticated, "only servers may call this")),
             Proof::Token => {
-                let caller = self.access.authenticate(bearer(headers)?, id).await?;
+                let caller = self.access.authenticate(bearer(headers)?, call.id).await?;
                 self.check_store(headers)?;
                 if let Some(revision) = text(headers, &MIN_REVISION) {
                     let revision = revision.parse().map_err(|why| Problem::invalid(headers::MIN_REVISION, why))?;

@@ -9,8 +9,11 @@ use floodwall_access::RequestId;
 use floodwall_model::Problem;
 use futures_util::TryFutureExt;
 use http::{Method, Uri};
+use parking_lot::Mutex;
 use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tonic::Code;
@@ -41,6 +44,25 @@ struct Labels {
 
 pub(super) struct Recorder {
     seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    warnings: Mutex<Allowance>,
+    pub(super) connections: Gauge,
+    pub(super) refused_connections: Counter,
+}
+
+/// Allows ten a second.
+struct Allowance {
+    since: Instant,
+    used: u32,
+}
+
+impl Allowance {
+    fn allow(&mut self, now: Instant) -> bool {
+        if now.duration_since(self.since).as_secs() > 0 {
+            *self = Self { since: now, used: 0 };
+        }
+        self.used += 1;
+        self.used <= 10
+    }
 }
 
 /// Makes each reply carry the template of the route that gave it.
@@ -62,7 +84,19 @@ impl Recorder {
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_062_5, 4.0, 9));
         let seconds = Family::new_with_constructor(histogram);
         metrics.register("request_seconds", "Time to the start of each reply", seconds.clone());
-        Self { seconds }
+        let (connections, refused_connections) = (Gauge::default(), Counter::default());
+        metrics.register("connections", "Open connections", connections.clone());
+        metrics.register(
+            "refused_connections",
+            "Connections closed for being past the limit",
+            refused_connections.clone(),
+        );
+        Self {
+            seconds,
+            warnings: Mutex::new(Allowance { since: Instant::now(), used: 0 }),
+            connections,
+            refused_connections,
+        }
     }
 
     pub(super) fn record(&self, call: &Call, admitted: bool, response: &Response) {
@@ -73,7 +107,8 @@ impl Recorder {
 
         // The query stays out, since it may hold a secret.
         let (request_id, Labels { method, status, .. }, path) = (call.id, labels, call.uri.path());
-        if is_ours {
+        // In an outage every call fails alike; a line for each would bury the log and slow the server.
+        if is_ours && self.warnings.lock().allow(call.started) {
             tracing::warn!(%request_id, method, path, status, cause = cause(response), "call failed");
         } else {
             tracing::debug!(%request_id, method, path, status, ?took, cause = cause(response), "call");

@@ -16,7 +16,7 @@ use crate::remote::Remote;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Make, list and revoke tokens.
+    /// Make, list, rotate and revoke tokens.
     #[command(subcommand)]
     Token(TokenCommand),
     /// Show who changed what, newest first.
@@ -34,6 +34,17 @@ pub(crate) enum TokenCommand {
         /// viewer, service, operator or admin.
         #[arg(long)]
         role: Role,
+        /// How long it works, such as 30d [default: until it is revoked].
+        #[arg(long, value_name = "DURATION")]
+        expires_in: Option<String>,
+    },
+    /// Give a token a new secret, and print that.
+    Rotate {
+        /// The token's name.
+        name: Name,
+        /// How long the old secret goes on working [default: 1h].
+        #[arg(long, value_name = "DURATION")]
+        grace: Option<String>,
     },
     /// List tokens, without their secrets.
     List,
@@ -66,14 +77,21 @@ pub(crate) struct AuditOptions {
 impl Command {
     pub(crate) async fn run(self, remote: &Remote) -> Result<ExitCode> {
         match self {
-            Self::Token(TokenCommand::Create { name, role }) => {
-                let token = json!({"name": name, "role": role, "namespace": remote.namespace});
+            Self::Token(TokenCommand::Create { name, role, expires_in }) => {
+                let token =
+                    json!({"name": name, "role": role, "namespace": remote.namespace, "expires_in": expires_in});
                 let reply = remote.send_global(Method::POST, &["tokens"], |request| request.json(&token)).await?;
+                remote.print(&reply.json().await?, |reply| output::line(output::cell(&reply["token"])))?;
+            }
+            Self::Token(TokenCommand::Rotate { name, grace }) => {
+                let path = ["tokens", &name, "rotate"];
+                let reply =
+                    remote.send_global(Method::POST, &path, |request| request.query(&[("grace", &grace)])).await?;
                 remote.print(&reply.json().await?, |reply| output::line(output::cell(&reply["token"])))?;
             }
             Self::Token(TokenCommand::List) => {
                 remote.print(&remote.get(&["tokens"]).await?, |reply| {
-                    output::items(reply, ["name", "role", "namespace", "created"])
+                    output::items(reply, ["name", "role", "namespace", "created", "expires"])
                 })?;
             }
             Self::Token(TokenCommand::Revoke { name }) => {

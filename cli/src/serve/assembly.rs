@@ -6,7 +6,7 @@ use anyhow::Result;
 use floodwall_access::{Access, Audit};
 use floodwall_api::cluster::{AlertSource, Cluster, peer_transport};
 use floodwall_api::{Doors, Front, Holds};
-use floodwall_fleet::{Clients, Peers, Servers};
+use floodwall_fleet::{Address, Clients, Peers, Servers};
 use floodwall_model::NodeName;
 use floodwall_store::{Feed, Mirror, Store, View};
 use futures_util::FutureExt;
@@ -48,13 +48,13 @@ impl Assembly {
     pub(super) fn new(
         store: Store,
         node: NodeName,
-        url: String,
+        address: Address,
         stop_serving: CancellationToken,
         stop_rooms: CancellationToken,
     ) -> Self {
         let mut metrics = Registry::with_prefix("floodwall");
         let mirror = Mirror::new(store, &mut metrics);
-        let servers = Servers::new(mirror.clone(), node, url, &mut metrics);
+        let servers = Servers::new(mirror.clone(), node, address, &mut metrics);
         let holds = Holds::new(mirror.clone(), stop_serving);
         Self {
             audit: Audit::new(mirror.clone()),
@@ -83,6 +83,8 @@ impl Assembly {
         self.task(|stop| audit.clone().run(servers.clone(), stop));
         let access = Access::new(mirror.clone(), audit.clone());
         self.views.push(access.view());
+        self.task(|stop| access.clone().run(stop));
+        floodwall_api::backup::mount(&mut self.doors, mirror.store().clone(), audit.clone());
         floodwall_api::access::mount(&mut self.doors, access.clone(), audit);
 
         let _ids = features::ids::add(&mut self, &options.ids);

@@ -4,6 +4,7 @@ mod assembly;
 mod features;
 mod first_admin;
 mod options;
+mod progress;
 
 use std::time::Duration;
 
@@ -25,22 +26,29 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     options.start_logging();
     allow_many_connections();
     let admin_token = first_admin::chosen()?;
-    let listener = options.bind().await?;
-    let url = options.url(listener.local_addr()?);
-    let store = options.open_store().await?;
+    let (port, data_dir) = (options.open_port().await?, &options.store.data_dir);
+    let address = options.address(&port)?;
+    let url = address.url.clone();
+    let store = options.store.target(progress::recall(data_dir)).open().await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let [stop_serving, stop_rooms, stop_mirror] = std::array::from_fn(|_| CancellationToken::new());
-    let assembly = Assembly::new(store.clone(), options.node()?, url.clone(), stop_serving.clone(), stop_rooms.clone());
+    let mut assembly = Assembly::new(store.clone(), options.node()?, address, stop_serving.clone(), stop_rooms.clone());
+    if store.is_shared() {
+        assembly.task(|stop| progress::remember(store.clone(), data_dir.clone(), stop));
+    }
+    if let Some(tls) = &port.tls {
+        features::tls::add(&mut assembly, tls.clone());
+    }
     let server = assembly.finish(&options).await?;
     let mut mirror = tokio::spawn(server.feed.run(stop_mirror.clone()));
     server.servers.join().await?;
-    first_admin::ensure(&server.access, admin_token, &options.data_dir, &url).await?;
+    first_admin::ensure(&server.access, admin_token, data_dir, &url).await?;
     for step in server.before_serving {
         step.await?;
     }
     let mut rooms: JoinSet<()> = server.tasks.into_iter().collect();
-    let mut serving = tokio::spawn(server.front.serve(listener, stop_serving.clone()));
+    let mut serving = tokio::spawn(server.front.serve(port, stop_serving.clone()));
     output::line(format!("Floodwall is serving on {url}"))?;
     tracing::info!(url, node = %server.servers.node(), store = store.id(), "serving");
 

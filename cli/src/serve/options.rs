@@ -1,13 +1,14 @@
 //! The flags of `floodwall serve`, and what follows directly from them.
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
+use floodwall_api::{Port, Tls};
+use floodwall_fleet::Address;
 use floodwall_model::NodeName;
-use floodwall_store::{EtcdConfig, Store};
 use reqwest::Url;
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::level_filters::LevelFilter;
@@ -16,6 +17,7 @@ use tracing_subscriber::prelude::*;
 
 use super::features::ids::IdOptions;
 use crate::remote::http_url;
+use crate::store_options::StoreOptions;
 
 /// Room for a fleet that reconnects all at once. The kernel may cap it.
 const BACKLOG: u32 = 8192;
@@ -29,27 +31,18 @@ pub(crate) struct Options {
     /// The address to serve on.
     #[arg(long, env = "FLOODWALL_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:7420")]
     listen: String,
-    /// The folder of the embedded store, and of the first admin token.
-    #[arg(long, env = "FLOODWALL_DATA_DIR", value_name = "DIR", default_value = "floodwall-data")]
-    pub(super) data_dir: PathBuf,
-    /// Keep everything in this etcd, which any number of servers can share.
-    #[arg(long, env = "FLOODWALL_ETCD", value_name = "URL[,URL...]", value_delimiter = ',', value_parser = http_url)]
-    etcd: Vec<Url>,
-    /// The path that all keys in etcd lie below.
-    #[arg(long, env = "FLOODWALL_ETCD_PREFIX", value_name = "PATH", default_value = EtcdConfig::DEFAULT_PREFIX)]
-    etcd_prefix: String,
-    /// The user to sign in to etcd as.
-    #[arg(long, env = "FLOODWALL_ETCD_USER", value_name = "NAME", requires = "etcd_password")]
-    etcd_user: Option<String>,
-    /// That user's password. Prefer the variable: other users of this machine can see arguments.
-    #[arg(
-        long,
-        env = "FLOODWALL_ETCD_PASSWORD",
-        value_name = "PASSWORD",
-        requires = "etcd_user",
-        hide_env_values = true
-    )]
-    etcd_password: Option<String>,
+    /// Serve TLS with this PEM certificate chain. It is read again when it changes.
+    #[arg(long, env = "FLOODWALL_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key, as PEM.
+    #[arg(long, env = "FLOODWALL_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve without TLS on an address other than loopback, where others may read the tokens.
+    #[arg(long, env = "FLOODWALL_ALLOW_PLAIN_TEXT", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_plain_text: bool,
+    /// Close any connection past this many.
+    #[arg(long, env = "FLOODWALL_MAX_CONNECTIONS", value_name = "N", default_value = "50000")]
+    max_connections: NonZeroUsize,
     /// This server's name, which should outlive restarts [default: the host name].
     #[arg(long, env = "FLOODWALL_NODE", value_name = "NAME")]
     node: Option<NodeName>,
@@ -58,6 +51,8 @@ pub(crate) struct Options {
     advertise: Option<Url>,
     #[command(flatten)]
     pub(super) ids: IdOptions,
+    #[command(flatten)]
+    pub(super) store: StoreOptions,
     /// How much to log. `debug` adds a line for each call.
     #[arg(long, env = "FLOODWALL_LOG", value_name = "LEVEL", default_value = "info")]
     log: LevelFilter,
@@ -88,7 +83,22 @@ impl Options {
         tracing_subscriber::registry().with(levels).with(lines).init();
     }
 
-    pub(super) async fn bind(&self) -> Result<TcpListener> {
+    pub(super) async fn open_port(&self) -> Result<Port> {
+        let listener = self.bind().await?;
+        let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
+            Some((certificate, key)) => {
+                Some(Tls::load(certificate, key).await.map_err(|cause| anyhow!("cannot serve TLS: {cause}"))?)
+            }
+            None if self.allow_plain_text || listener.local_addr()?.ip().to_canonical().is_loopback() => None,
+            None => bail!(
+                "{} is not loopback, so tokens would cross the network unprotected; give --tls-cert and --tls-key, or --allow-plain-text",
+                self.listen
+            ),
+        };
+        Ok(Port { listener, tls, most_connections: self.max_connections.get() })
+    }
+
+    async fn bind(&self) -> Result<TcpListener> {
         let bound = async {
             let address =
                 tokio::net::lookup_host(&self.listen).await?.next().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
@@ -100,27 +110,23 @@ impl Options {
         bound.await.with_context(|| format!("cannot listen on {} (choose another address with --listen)", self.listen))
     }
 
-    pub(super) async fn open_store(&self) -> Result<Store, floodwall_store::Error> {
-        if self.etcd.is_empty() {
-            return Store::embedded(&self.data_dir).await;
-        }
-        let endpoints = self.etcd.iter().map(|url| url.origin().ascii_serialization()).collect();
-        let user = self.etcd_user.clone().zip(self.etcd_password.clone());
-        Store::etcd(EtcdConfig { endpoints, prefix: self.etcd_prefix.clone(), user }).await
-    }
-
     pub(super) fn node(&self) -> Result<NodeName> {
         self.node
             .clone()
             .map_or_else(|| NodeName::new(&host_name()).context("the host name will not do; set --node"), Ok)
     }
 
-    /// The URL at which others reach a server that is bound to `address`.
-    pub(super) fn url(&self, address: SocketAddr) -> String {
-        match &self.advertise {
+    /// How others reach a server on `port`.
+    pub(super) fn address(&self, port: &Port) -> Result<Address> {
+        let (bound, scheme) = (port.listener.local_addr()?, if port.tls.is_some() { "https" } else { "http" });
+        let url = match &self.advertise {
+            Some(url) if port.tls.is_some() && url.scheme() != scheme => {
+                bail!("with --tls-cert, --advertise must be https://")
+            }
             Some(url) => url.origin().ascii_serialization(),
-            None if address.ip().is_unspecified() => format!("http://{}:{}", host_name(), address.port()),
-            None => format!("http://{address}"),
-        }
+            None if bound.ip().is_unspecified() => format!("{scheme}://{}:{}", host_name(), bound.port()),
+            None => format!("{scheme}://{bound}"),
+        };
+        Ok(Address { url, certificate: port.tls.as_ref().map(|tls| tls.peer_certificate().into()) })
     }
 }

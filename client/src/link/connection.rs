@@ -8,7 +8,7 @@ use floodwall_model::Revision;
 use floodwall_proto::headers;
 use http::{HeaderName, HeaderValue, Request, header};
 use tonic::body::Body;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tower::Service;
 
 use crate::Error;
@@ -31,11 +31,20 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(url: &str, token: &str, cache: Cache) -> Result<Self, Error> {
-        let endpoint =
-            Endpoint::from_shared(url.to_owned()).ok().filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
-        let endpoint = endpoint
-            .ok_or_else(|| Error::invalid("servers", format!("{url:?} is not of the form http://HOST:PORT")))?;
+    /// `ca` holds the authorities to trust, as PEM, in place of the system's.
+    pub(super) fn new(url: &str, token: &str, ca: Option<&[u8]>, cache: Cache) -> Result<Self, Error> {
+        let malformed =
+            || Error::invalid("servers", format!("{url:?} is not of the form http://HOST:PORT or https://HOST:PORT"));
+        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
+        let endpoint = match (endpoint.uri().scheme_str(), ca) {
+            (Some("http"), _) => Ok(endpoint),
+            (Some("https"), Some(ca)) => {
+                endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)))
+            }
+            (Some("https"), None) => endpoint.tls_config(ClientTlsConfig::new().with_native_roots()),
+            _ => return Err(malformed()),
+        };
+        let endpoint = endpoint.map_err(|cause| Error::invalid("ca", format!("cannot set up TLS: {cause:?}")))?;
         let channel = endpoint
             .connect_timeout(CONNECT_WITHIN)
             .http2_keep_alive_interval(PING_EVERY)

@@ -93,12 +93,12 @@ struct Shared {
 }
 
 impl Link {
-    pub(crate) fn open(urls: &[&str], token: &str, settings: Settings) -> Result<Self, Error> {
+    pub(crate) fn open(urls: &[&str], token: &str, ca: Option<&[u8]>, settings: Settings) -> Result<Self, Error> {
         if urls.is_empty() {
             return Err(Error::invalid("servers", "none is given; set FLOODWALL_URL"));
         }
         let connections =
-            urls.iter().map(|url| Connection::new(url, token, settings.cache.clone())).collect::<Result<_, _>>()?;
+            urls.iter().map(|url| Connection::new(url, token, ca, settings.cache.clone())).collect::<Result<_, _>>()?;
         let standing = watch::Sender::new(Standing::Lost { since: Instant::now(), cause: None });
         let (written, closing, tasks) = Default::default();
         let link = Self(Arc::new(Shared { settings, connections, standing, written, closing, tasks }));

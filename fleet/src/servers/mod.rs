@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use floodwall_model::{NodeName, Revision, random_hex};
-use floodwall_store::{Durability, Error, Guard, Health, Key, LeaseId, Mirror, Op, Txn};
+use floodwall_store::{Durability, Error, Guard, Health, Key, LeaseId, Mirror, Op, Range, Store, Txn};
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -47,10 +47,25 @@ pub struct Server {
     pub leader: bool,
 }
 
+/// How the other servers reach one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Address {
+    /// Where it listens.
+    pub url: String,
+    /// The one certificate to accept there, as PEM, if it speaks TLS.
+    pub certificate: Option<Arc<str>>,
+}
+
+impl From<String> for Address {
+    fn from(url: String) -> Self {
+        Self { url, certificate: None }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) node: NodeName,
-    url: String,
+    address: Address,
     version: String,
     started: DateTime<Utc>,
     /// What this server asks of those that call it. Only those who can read the store know it.
@@ -59,7 +74,7 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn ask(&self, topic: &'static str, body: Bytes) -> Ask {
-        Ask { url: self.url.clone(), secret: self.secret.clone(), topic, body }
+        Ask { to: self.address.clone(), secret: self.secret.clone(), topic, body }
     }
 }
 
@@ -86,7 +101,7 @@ pub struct Servers {
 
 impl Servers {
     /// Describes this server. Others see it from [`Self::join`] on.
-    pub fn new(mirror: Mirror, node: NodeName, url: String, metrics: &mut Registry) -> Arc<Self> {
+    pub fn new(mirror: Mirror, node: NodeName, address: impl Into<Address>, metrics: &mut Registry) -> Arc<Self> {
         let (count, leading) = (Gauge::default(), Gauge::default());
         metrics.register("servers", "Servers that share this store", count.clone());
         metrics.register("leader", "1 on the elected server", leading.clone());
@@ -94,7 +109,7 @@ impl Servers {
         Arc::new(Self {
             mirror,
             key: Key::new(SERVERS).join(&random_hex::<8>()),
-            me: Record { node, url, version, started: Utc::now(), secret: random_hex::<24>() },
+            me: Record { node, address: address.into(), version, started: Utc::now(), secret: random_hex::<24>() },
             place: RwLock::default(),
             roster: RwLock::default(),
             appointments: Mutex::default(),
@@ -102,6 +117,21 @@ impl Servers {
             count,
             leading,
         })
+    }
+
+    /// A server that is running on `store`, if any is. Dead ones are given the time to lose their place.
+    pub async fn still_running(store: &Store) -> Result<Option<NodeName>, Error> {
+        let started = Instant::now();
+        // Opening the embedded store has locked any server out.
+        while store.is_shared()
+            && let Some(entry) = store.range(&Range::new(Key::new(SERVERS), 1)).await?.entries.pop()
+        {
+            if started.elapsed() > TTL * 2 {
+                return Ok(Some(entry.json::<Record>()?.node));
+            }
+            sleep(RENEW_EVERY / 4).await;
+        }
+        Ok(None)
     }
 
     /// This server's name.
@@ -114,7 +144,7 @@ impl Servers {
         let mut members: Vec<_> = self.roster.read().members.values().cloned().collect();
         members.sort_by_key(|member| member.joined);
         let describe = |(rank, member): (usize, Arc<Member>)| {
-            let Record { node, url, version, started, .. } = member.record.clone();
+            let Record { node, address: Address { url, .. }, version, started, .. } = member.record.clone();
             Server { node, url, version, started, leader: rank == 0 }
         };
         members.into_iter().enumerate().map(describe).collect()

@@ -3,4 +3,5 @@
 pub(super) mod documents;
 pub(super) mod ids;
 pub(super) mod registry;
+pub(super) mod tls;
 pub(super) mod traffic;
