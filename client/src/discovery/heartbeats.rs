@@ -106,13 +106,12 @@ impl Heartbeats {
         let any_due = enrolled.values().any(|enrolment| enrolment.book.lock().due <= now);
         for enrolment in enrolled.values() {
             let mut book = enrolment.book.lock();
-            let pending = matches!(book.standing, Standing::Pending(_));
             // Those nearly due come along, so that instances with one TTL soon share a call.
-            if book.due <= now || (any_due && !pending && book.due <= now + book.period() / 2) {
+            if any_due && book.due <= now + book.period() / 2 {
                 book.due = now + book.period();
                 patience = patience.min(book.period().max(LEAST_PATIENCE));
                 beats.extend(book.beat().map(|beat| (beat, enrolment.clone())));
-                if pending {
+                if matches!(book.standing, Standing::Pending(_)) {
                     book.retry_soon();
                     self.restore(enrolment.clone());
                 }
