@@ -12,11 +12,11 @@ mod keeper;
 mod layout;
 mod reservation;
 mod sequencer;
-#[cfg(all(test, feature = "store"))]
-mod simulation;
 mod spec;
 #[cfg(feature = "store")]
 mod stored;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use clock::Clock;
