@@ -93,11 +93,10 @@ impl Generators {
         &*self.claims
     }
 
-    /// The layout of `generator`, even if another server has only just made it.
+    /// The layout of `generator`, even if it was made too recently for the mirror to show it.
     pub async fn layout(&self, generator: &str) -> Result<Layout, Problem> {
         let (known, store) = (self.known_layout(generator), self.mirror.store());
         if known.is_err()
-            && store.is_shared()
             && self.mirror.health() != Health::Stale
             && let Some(entry) = store.get(&Place::Layout(Name::in_field("generator", generator)?).key()).await?
         {

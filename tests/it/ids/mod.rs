@@ -1,8 +1,15 @@
 //! IDs.
 
+mod claims;
+mod clock;
 mod doors;
+mod fake_clock;
+mod generators;
+mod outages;
+mod sdk;
+mod storm;
 
-use floodwall_harness::Rest;
+use floodwall_harness::{Reply, Rest, eventually};
 use serde_json::Value;
 
 /// `POST /ids{query}`, which must succeed.
@@ -17,4 +24,29 @@ fn ids_in(reply: &Value) -> Vec<i64> {
 #[track_caller]
 fn assert_rising(ids: &[i64]) {
     assert_eq!(ids.windows(2).find(|pair| pair[0] >= pair[1]), None);
+}
+
+/// Asks for IDs until the reply has `status`.
+async fn until_status(rest: &Rest, status: u16) -> Reply {
+    let mut last = None;
+    eventually(&format!("IDs get {status}"), async || {
+        last.insert(rest.post("/ids", Value::Null).await).status == status
+    })
+    .await;
+    last.unwrap()
+}
+
+/// The machine IDs of `generator` that are not free.
+async fn taken_machines(rest: &Rest, generator: &str) -> Vec<Value> {
+    rest.get(&format!("/generators/{generator}/machines")).await.ok()["items"].as_array().unwrap().clone()
+}
+
+async fn has_alert(rest: &Rest, kind: &str) -> bool {
+    rest.get("/alerts").await.ok()["items"].as_array().unwrap().iter().any(|alert| alert["kind"] == kind)
+}
+
+#[track_caller]
+fn assert_distinct(mut ids: Vec<i64>) {
+    ids.sort_unstable();
+    assert_rising(&ids);
 }
