@@ -56,15 +56,23 @@ pub(crate) fn moment() -> u64 {
 }
 
 /// What the wall clock has been seen to do.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Observed {
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ClockSteps {
+    /// Steps back.
+    pub back: u64,
+    /// Steps forward.
+    pub forward: u64,
+    /// How far the wall clock is ahead, while that is too far to follow.
+    pub unfollowed: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Observed {
     anchored: bool,
     /// The wall clock less the monotonic one, when last read.
     wall_offset: Millis,
-    pub(crate) steps_back: u64,
-    pub(crate) steps_forward: u64,
-    /// How far the wall clock is ahead, while that is too far to follow.
-    pub(crate) unfollowed: Option<Duration>,
+    steps: ClockSteps,
 }
 
 /// The time that all of a process's issuers go by.
@@ -103,24 +111,24 @@ impl Clock {
     }
 
     /// Looks at the wall clock, and follows it if it may.
-    pub(crate) fn observe(&self) -> Observed {
+    pub(crate) fn observe(&self) -> ClockSteps {
         let mut observed = self.observed.lock();
         let (before, wall, after) = (self.source.monotonic(), self.source.wall(), self.source.monotonic());
         // The thread was held up between the readings, which would look like a step.
         if after - before > 1 {
-            return *observed;
+            return observed.steps;
         }
         let wall_offset = wall - after;
         let step = wall_offset - std::mem::replace(&mut observed.wall_offset, wall_offset);
         if step.abs() >= SMALLEST_STEP {
-            *if step < 0 { &mut observed.steps_back } else { &mut observed.steps_forward } += 1;
+            *if step < 0 { &mut observed.steps.back } else { &mut observed.steps.forward } += 1;
             tracing::warn!(step_ms = step, "the system clock has stepped");
         }
         let ahead = wall_offset - self.offset.load(Ordering::Relaxed);
         if !observed.anchored || (1..=LONGEST_STEP_FOLLOWED).contains(&ahead) {
             self.offset.store(wall_offset, Ordering::Relaxed);
         }
-        observed.unfollowed = (observed.anchored && ahead > LONGEST_STEP_FOLLOWED).then(|| between(0, ahead));
-        *observed
+        observed.steps.unfollowed = (observed.anchored && ahead > LONGEST_STEP_FOLLOWED).then(|| between(0, ahead));
+        observed.steps
     }
 }

@@ -10,7 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::clock::moment;
 use crate::sequencer::{Sequencer, Stall};
-use crate::{Clock, Layout, Tag};
+use crate::time::between;
+use crate::{Clock, ClockSteps, Layout, Tag};
 
 /// The most IDs in one call, and the most seconds' worth at the layout's peak rate.
 const MOST_IDS: u64 = 100_000;
@@ -32,8 +33,24 @@ pub struct Issuer {
     pub(crate) reserve_now: Notify,
     /// Serves calls that have to wait in the order in which they came.
     queue: Mutex<()>,
-    pub(crate) waits: AtomicU64,
-    pub(crate) refusals: AtomicU64,
+    waits: AtomicU64,
+    refusals: AtomicU64,
+}
+
+/// An issuer's figures, for metrics. The counts are since its start.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Figures {
+    /// IDs issued.
+    pub issued: u64,
+    /// Calls that waited for the clock or a claim.
+    pub waits: u64,
+    /// Calls that got no IDs.
+    pub refusals: u64,
+    /// How long it could go on without the store.
+    pub reserved_for: Duration,
+    /// What the process's wall clock has done.
+    pub clock: ClockSteps,
 }
 
 impl Issuer {
@@ -47,6 +64,20 @@ impl Issuer {
     /// The layout of its IDs.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// Its figures now.
+    pub fn figures(&self) -> Figures {
+        Figures {
+            issued: self.sequencer.issued(),
+            waits: self.waits.load(Ordering::Relaxed),
+            refusals: self.refusals.load(Ordering::Relaxed),
+            reserved_for: self
+                .sequencer
+                .reserved_until()
+                .map_or(Duration::ZERO, |until| between(self.clock.now(), until)),
+            clock: self.clock.observe(),
+        }
     }
 
     /// An ID, unless that would take waiting. Its time may lag by one tick of the kernel's.

@@ -19,8 +19,8 @@ mod stored;
 mod tests;
 mod time;
 
-pub use clock::Clock;
-pub use issuer::Issuer;
+pub use clock::{Clock, ClockSteps};
+pub use issuer::{Figures, Issuer};
 pub use layout::{Decoded, Layout, Shape, Tag, as_text};
 pub use reservation::{Grant, IssuerKind, LONGEST_WINDOW, Request, Reservations};
 pub use spec::{LayoutSpec, Preset};

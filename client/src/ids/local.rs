@@ -8,7 +8,7 @@ use floodwall_model::{Name, NodeName};
 use floodwall_proto::v1::MachineRequest;
 use floodwall_proto::v1::machine_ids_client::MachineIdsClient;
 
-use super::{Ids, Layout};
+use super::{Figures, Ids, Layout};
 use crate::link::{Link, Repeat};
 use crate::{Client, Error};
 
@@ -74,6 +74,11 @@ impl LocalIds {
     /// The same issuer, putting `tag` into each ID.
     pub fn tagged(&self, tag: u32) -> Result<Self, Error> {
         Ok(Self { tag: self.layout().tag(tag)?, ..self.clone() })
+    }
+
+    /// What the issuer has done, for the application's own metrics.
+    pub fn figures(&self) -> Figures {
+        self.issuer.figures()
     }
 
     /// The generator's layout.

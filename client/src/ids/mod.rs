@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use floodwall_idgen::{Clock, DEFAULT_GENERATOR, Issuer};
-pub use floodwall_idgen::{Decoded, Layout};
+pub use floodwall_idgen::{ClockSteps, Decoded, Figures, Layout};
 use floodwall_proto::v1::ids_client::IdsClient;
 use floodwall_proto::v1::{IdLayoutRequest, NextRequest};
 use parking_lot::Mutex;

@@ -51,7 +51,7 @@ impl Generators {
         let name = Name::new(DEFAULT_GENERATOR)?;
         if self.known_layout(&name).is_err() {
             let layout = wanted.map_or(Ok(Preset::Default.layout()), |spec| spec.resolve(self.claims.clock.now()))?;
-            super::claims::Writer::write(&self.mirror, creation(&name, &layout)).await?;
+            self.claims.store.write(creation(&name, &layout)).await?;
         }
         if let Some(spec) = wanted {
             self.confirm(&name, spec).await?;

@@ -2,17 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use floodwall_model::Alert;
 use humantime::format_duration;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use super::Generators;
-use crate::Issuer;
+use crate::Figures;
 use crate::time::{between, date_text};
 
 const WARN_BEFORE_END: Duration = Duration::from_secs(365 * 86_400);
@@ -69,23 +68,21 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (clock, issuers) = (&self.0.claims.clock, self.0.issuers.read().clone());
-        let each = |figure: &dyn Fn(&Issuer) -> u64| -> Vec<_> {
-            issuers.iter().map(|(name, issuer)| (("generator", name.to_string()), figure(issuer))).collect()
+        let issuers: Vec<_> = self.0.issuers.read().iter().map(|(name, it)| (name.to_string(), it.figures())).collect();
+        let each = |figure: fn(&Figures) -> u64| -> Vec<_> {
+            issuers.iter().map(|(name, figures)| (("generator", name.clone()), figure(figures))).collect()
         };
-        let reserved = |issuer: &Issuer| {
-            issuer.sequencer.reserved_until().map_or(0, |until| between(clock.now(), until).as_secs())
-        };
+        let reserved = each(|it| it.reserved_for.as_secs());
         let free = self.0.list().into_iter().map(|it| (("generator", it.name.to_string()), it.free_machines.into()));
-        let observed = clock.observe();
-        let steps = [("back", observed.steps_back), ("forward", observed.steps_forward)];
+        let observed = self.0.claims.clock.observe();
+        let steps = [("back", observed.back), ("forward", observed.forward)];
         let steps = steps.map(|(direction, count)| (("direction", direction.to_owned()), count));
         let (counter, gauge) = (MetricType::Counter, MetricType::Gauge);
         for (name, help, kind, samples) in [
-            ("ids_issued", "IDs that this server has issued", counter, each(&|it| it.sequencer.issued())),
-            ("ids_waits", "Calls that waited for the clock or a claim", counter, each(&|it| it.waits.load(Relaxed))),
-            ("ids_refusals", "Calls that got no IDs", counter, each(&|it| it.refusals.load(Relaxed))),
-            ("ids_reserved_seconds", "How long this server can issue without its store", gauge, each(&reserved)),
+            ("ids_issued", "IDs that this server has issued", counter, each(|it| it.issued)),
+            ("ids_waits", "Calls that waited for the clock or a claim", counter, each(|it| it.waits)),
+            ("ids_refusals", "Calls that got no IDs", counter, each(|it| it.refusals)),
+            ("ids_reserved_seconds", "How long this server can issue without its store", gauge, reserved),
             ("ids_free_machines", "Machine IDs that are neither held nor reserved", gauge, free.collect()),
             ("ids_clock_steps", "Steps of this server's system clock", counter, steps.into()),
         ] {
@@ -94,9 +91,7 @@ impl Collector for Metrics {
                 let labels = [label];
                 let mut sample = family.encode_family(&labels)?;
                 match kind {
-                    MetricType::Counter => {
-                        sample.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&figure, None)?
-                    }
+                    MetricType::Counter => sample.encode_counter::<NoLabelSet, _, u64>(&figure, None)?,
                     _ => sample.encode_gauge(&figure)?,
                 }
             }

@@ -20,7 +20,7 @@ async fn a_step_back_costs_nothing() {
     let (time, clock) = anchored();
     time.step(-HOUR);
     advance(Duration::from_millis(7)).await;
-    assert_eq!((clock.observe().steps_back, clock.now()), (1, NOW + 7));
+    assert_eq!((clock.observe().back, clock.now()), (1, NOW + 7));
     time.step(HOUR);
     assert_eq!((clock.observe().unfollowed, clock.now()), (None, NOW + 7));
 }
@@ -33,7 +33,7 @@ async fn a_step_forward_is_followed_up_to_five_minutes() {
     time.step(300_001);
     assert_eq!((clock.observe().unfollowed, clock.now()), (Some(Duration::from_millis(300_001)), NOW + 300_000));
     time.step(-300_001);
-    assert_eq!((clock.observe().unfollowed, clock.observe().steps_forward), (None, 2));
+    assert_eq!((clock.observe().unfollowed, clock.observe().forward), (None, 2));
 }
 
 #[tokio::test(start_paused = true)]

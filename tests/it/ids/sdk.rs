@@ -21,6 +21,7 @@ async fn a_hundred_handles_share_one_claim_and_no_id(backing: Backing) {
         join_all(handles.into_iter().map(take_in_thread)).await.into_iter().map(Result::unwrap).collect();
     each.iter().for_each(|ids| assert_rising(ids));
     assert_distinct(each.concat());
+    assert_eq!(client.ids().local().await.unwrap().figures().issued, 200_000);
 }
 
 #[tokio::test]
