@@ -1,0 +1,96 @@
+//! Runs one health check.
+//!
+//! A name is resolved once, and only the addresses that were judged are dialled. No redirect is followed, and
+//! nothing that the instance sent but a status code reaches the verdict.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use floodwall_model::Address;
+use floodwall_registry::{CheckStatus, Probe, Prober, Protocol, Verdict, permit_probe};
+use futures_util::FutureExt;
+use http::{Request, StatusCode, header};
+use http_body_util::Empty;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::{TcpStream, lookup_host};
+use tokio_util::task::AbortOnDropHandle;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+const LARGEST_HEAD: usize = 64 * 1024;
+const LARGEST_GRPC_REPLY: usize = 1024;
+
+/// Why a probe failed.
+type Note = String;
+
+/// A prober that speaks HTTP, TCP and gRPC, without TLS.
+pub fn prober() -> Prober {
+    Arc::new(|address, probe| run(address, probe).map(|outcome| outcome.unwrap_or_else(Verdict::critical)).boxed())
+}
+
+async fn run(address: Address, probe: Probe) -> Result<Verdict, Note> {
+    let (host, own_port) = address.host_and_port();
+    let port = probe.port.unwrap_or(own_port);
+    let resolved = lookup_host((host, port)).await.map_err(|_| "its host name does not resolve")?;
+    let socket = TcpStream::connect(&*permitted(resolved.collect())?).await.map_err(|cause| cause.kind().to_string())?;
+    let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    match probe.protocol {
+        Protocol::Tcp => Ok(Verdict::PASSING),
+        Protocol::Http => ask_http(socket, &authority, &probe.path).await,
+        Protocol::Grpc => ask_grpc(socket, &authority, probe.path).await,
+    }
+}
+
+/// One refused address spoils the name.
+fn permitted(resolved: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, &'static str> {
+    resolved.iter().try_for_each(|target| permit_probe(target.ip())).map(|()| resolved)
+}
+
+async fn ask_http(socket: TcpStream, authority: &str, path: &str) -> Result<Verdict, Note> {
+    let request = Request::get(if path.is_empty() { "/" } else { path })
+        .header(header::HOST, authority)
+        .header(header::USER_AGENT, "floodwall-health-check")
+        .header(header::CONNECTION, "close")
+        .body(Empty::<Bytes>::new())
+        .map_err(|_| "its path is not valid in a URL")?;
+    let no_answer = |_| "no HTTP answer";
+    let handshake = http1::Builder::new().max_buf_size(LARGEST_HEAD).handshake(TokioIo::new(socket));
+    let (mut sender, connection) = handshake.await.map_err(no_answer)?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let status = sender.send_request(request).await.map_err(no_answer)?.status();
+    let note = format!("HTTP {}", status.as_u16());
+    match status {
+        _ if status.is_success() => Ok(Verdict::PASSING),
+        StatusCode::TOO_MANY_REQUESTS => Ok(Verdict { status: CheckStatus::Warning, note: Some(note) }),
+        _ => Err(note),
+    }
+}
+
+async fn ask_grpc(socket: TcpStream, authority: &str, service: String) -> Result<Verdict, Note> {
+    let origin = format!("http://{authority}").parse().map_err(|_| "its address is not valid in a URL")?;
+    let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket));
+    let (mut sender, connection) = handshake.await.map_err(|_| "no gRPC answer")?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let channel = tower::service_fn(move |request: Request<tonic::body::Body>| sender.send_request(request));
+    let mut health = HealthClient::with_origin(channel, origin).max_decoding_message_size(LARGEST_GRPC_REPLY);
+    let reply = health.check(HealthCheckRequest { service }).await;
+    match reply.map_err(|status| format!("gRPC {:?}", status.code()))?.get_ref().status() {
+        ServingStatus::Serving => Ok(Verdict::PASSING),
+        other => Err(format!("gRPC {}", other.as_str_name())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_resolves_to_any_refused_address_is_not_dialled() {
+        let [ordinary, metadata] = ["10.0.0.7:80", "169.254.169.254:80"].map(|text| text.parse().unwrap());
+        assert_eq!(permitted(vec![ordinary]), Ok(vec![ordinary]));
+        assert!(permitted(vec![ordinary, metadata]).is_err());
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading services, and waiting for them to change.
+
+use bytes::Bytes;
+use floodwall_access::{Caller, Role};
+use floodwall_model::{InstanceFilter, Namespace, Problem, Revision};
+
+use crate::registration::check_metadata;
+use crate::state::{Asked, Effect, Encoded};
+use crate::watch::Inbox;
+use crate::{Listing, Registry, ServiceList, ServicePath};
+
+impl Registry {
+    /// A service's instances. An unknown service has none.
+    pub fn instances(&self, caller: &Caller, path: &ServicePath, filter: &InstanceFilter) -> Result<Listing, Problem> {
+        caller.require(Role::Viewer, &path.namespace)?;
+        let state = self.catalog.state.read();
+        Ok(state.read(path, |service| Listing { revision: service.revision, instances: service.list(filter) }))
+    }
+
+    /// [`Self::instances`] through `encode`, with the revision. The bytes are kept under the name `format` until
+    /// the service changes, so that name must tell this `encode` from all others.
+    ///
+    /// `seen` is a revision that the caller holds and this server has reached. The reply's is no lower.
+    pub fn encoded_instances(
+        &self,
+        caller: &Caller,
+        path: &ServicePath,
+        filter: &InstanceFilter,
+        seen: Option<Revision>,
+        format: &str,
+        encode: impl FnOnce(Listing) -> Bytes,
+    ) -> Result<(Revision, Bytes), Problem> {
+        caller.require(Role::Viewer, &path.namespace)?;
+        check_metadata(&filter.metadata)?;
+        Ok(self.catalog.state.read().read(path, |service| {
+            let revision = service.revision.max(seen.unwrap_or_default());
+            let encode = || {
+                let bytes = encode(Listing { revision, instances: service.list(filter) });
+                Encoded { bytes, effect: Effect::TakesAway }
+            };
+            (revision, service.replies.get_or_encode(Asked { format, filter, span: (None, revision) }, encode).bytes)
+        }))
+    }
+
+    /// Completes once the service has changed after `after`. It shows nothing, so it takes no caller.
+    pub async fn service_changed(&self, path: &ServicePath, after: Revision) {
+        let inbox = Inbox::new(None);
+        let _following = self.catalog.followers.add(path.clone(), inbox.clone(), 0);
+        loop {
+            let changed = {
+                let state = self.catalog.state.read();
+                // Whoever holds no revision holds no instances, which is right for an unknown service.
+                let unknown = after != Revision::ZERO && state.forgotten > after;
+                state.service(path).map_or(unknown, |service| service.revision > after)
+            };
+            if changed {
+                return;
+            }
+            inbox.take().await;
+        }
+    }
+
+    /// The services of `namespace` that have instances.
+    pub fn services(&self, caller: &Caller, namespace: &Namespace) -> Result<ServiceList, Problem> {
+        caller.require(Role::Viewer, namespace)?;
+        let state = self.catalog.state.read();
+        let services = state.spaces.get(namespace).into_iter().flat_map(|space| &space.services);
+        let items = services.filter(|(_, it)| !it.slots.is_empty()).map(|(name, it)| it.summary(name)).collect();
+        Ok(ServiceList { revision: state.namespace_revision(namespace), items })
+    }
+
+    /// Completes once any service of `namespace` has changed after `after`.
+    pub async fn services_changed(&self, namespace: &Namespace, after: Revision) {
+        let mut changes = self.catalog.changes.subscribe();
+        while self.catalog.state.read().namespace_revision(namespace) <= after {
+            changes.changed().await.expect("the catalog holds the sender");
+        }
+    }
+
+    /// The namespaces that have instances and that `caller` may see, in name order.
+    pub fn namespaces(&self, caller: &Caller) -> Vec<Namespace> {
+        let state = self.catalog.state.read();
+        let in_use = state.spaces.iter().filter(|(_, space)| space.services.values().any(|it| !it.slots.is_empty()));
+        let mut names: Vec<_> =
+            in_use.map(|(name, _)| name).filter(|name| caller.require(Role::Viewer, name).is_ok()).cloned().collect();
+        names.sort();
+        names
+    }
+}
