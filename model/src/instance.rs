@@ -1,10 +1,16 @@
 //! An instance of a service, as callers see it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, InstanceId, Name};
+use crate::{Address, InstanceId, Name, Problem};
+
+const MOST_METADATA: usize = 64;
+const MOST_TAGS: usize = 256;
+/// Of an instance's metadata, and again of its tags.
+const MOST_TEXT_BYTES: usize = 16 * 1024;
 
 /// Whether the registry believes an instance to be alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +57,8 @@ impl Instance {
     pub const DEFAULT_WEIGHT: u32 = 1;
     /// The highest weight.
     pub const MAX_WEIGHT: u32 = 1_000_000;
+    /// The longest TTL.
+    pub const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
 
     /// An instance that is up, with the default weight and nothing else.
     pub fn new(id: InstanceId, address: Address) -> Self {
@@ -65,6 +73,38 @@ impl Instance {
             isolated: false,
             failing: false,
         }
+    }
+
+    /// Holds a weight to its limit.
+    pub fn check_weight(weight: u32) -> Result<(), Problem> {
+        if weight > Self::MAX_WEIGHT {
+            return Err(Problem::invalid("weight", format!("is {weight}, and may be at most {}", Self::MAX_WEIGHT)));
+        }
+        Ok(())
+    }
+
+    /// Holds metadata to 64 entries of 16 KiB in all.
+    pub fn check_metadata(metadata: &BTreeMap<String, String>) -> Result<(), Problem> {
+        if metadata.contains_key("") {
+            return Err(Problem::invalid("metadata", "a key must not be empty"));
+        }
+        let bytes = metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
+        check_texts("metadata", metadata.len(), MOST_METADATA, bytes)
+    }
+
+    /// Holds tags to 256 of 16 KiB in all.
+    pub fn check_tags(tags: &[String]) -> Result<(), Problem> {
+        check_texts("tags", tags.len(), MOST_TAGS, tags.iter().map(String::len).sum())
+    }
+}
+
+fn check_texts(field: &str, count: usize, most: usize, bytes: usize) -> Result<(), Problem> {
+    if count > most {
+        Err(Problem::invalid(field, format!("has {count} entries, and may have at most {most}")))
+    } else if bytes > MOST_TEXT_BYTES {
+        Err(Problem::invalid(field, format!("has {bytes} bytes, and may have at most {MOST_TEXT_BYTES}")))
+    } else {
+        Ok(())
     }
 }
 
@@ -81,6 +121,11 @@ pub struct InstanceFilter {
 }
 
 impl InstanceFilter {
+    /// Refuses a filter that is larger than any instance could match.
+    pub fn check(&self) -> Result<(), Problem> {
+        Instance::check_metadata(&self.metadata)
+    }
+
     /// Whether `instance` is shown.
     pub fn matches(&self, instance: &Instance) -> bool {
         (self.include_isolated || !instance.isolated)

@@ -129,6 +129,12 @@ impl Registry {
         }
         pending.sort_by(|a, b| a.client.id.cmp(&b.client.id));
         let done = pending.is_empty() && gathered.silent.is_empty();
-        Confirmations { revision: revision.unwrap_or_default(), done, confirmed, pending, silent_servers: gathered.silent }
+        Confirmations {
+            revision: revision.unwrap_or_default(),
+            done,
+            confirmed,
+            pending,
+            silent_servers: gathered.silent,
+        }
     }
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use floodwall_access::{Caller, Role};
 use floodwall_model::{InstanceFilter, Namespace, Problem, Revision};
 
-use crate::registration::check_metadata;
 use crate::state::{Asked, Effect, Encoded};
 use crate::watch::Inbox;
 use crate::{Listing, Registry, ServiceList, ServicePath};
@@ -31,7 +30,7 @@ impl Registry {
         encode: impl FnOnce(Listing) -> Bytes,
     ) -> Result<(Revision, Bytes), Problem> {
         caller.require(Role::Viewer, &path.namespace)?;
-        check_metadata(&filter.metadata)?;
+        filter.check()?;
         Ok(self.catalog.state.read().read(path, |service| {
             let revision = service.revision.max(seen.unwrap_or_default());
             let encode = || {

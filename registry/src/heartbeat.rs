@@ -57,7 +57,12 @@ impl Known {
 
 impl Registry {
     /// Gives an instance a whole TTL again, and revives it if it had gone silent.
-    pub async fn heartbeat(&self, caller: &Caller, path: &InstancePath, session: Option<&str>) -> Result<Beat, Problem> {
+    pub async fn heartbeat(
+        &self,
+        caller: &Caller,
+        path: &InstancePath,
+        session: Option<&str>,
+    ) -> Result<Beat, Problem> {
         self.beat(caller, path, session, CheckStatus::Passing).await
     }
 

@@ -14,9 +14,6 @@ use crate::{CheckStatus, Probe};
 const USUAL_TTL: Duration = Duration::from_secs(10);
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
-const MOST_METADATA: usize = 64;
-const MOST_TAGS: usize = 256;
-const MOST_TEXT_BYTES: usize = 16 * 1024;
 
 /// An instance's description of itself.
 #[derive(Clone, Debug, Deserialize, utoipa::ToSchema)]
@@ -80,8 +77,10 @@ impl Registration {
 
     pub(crate) fn into_record(self, session: CompactString, durable: Option<Durable>) -> Result<Record, Problem> {
         let Self { address, ttl, weight, zone, metadata, tags, check } = self;
-        check_metadata(&metadata)?;
-        check_texts("tags", tags.len(), MOST_TAGS, tags.iter().map(String::len).sum())?;
+        let weight = weight.unwrap_or(Instance::DEFAULT_WEIGHT);
+        Instance::check_weight(weight)?;
+        Instance::check_metadata(&metadata)?;
+        Instance::check_tags(&tags)?;
         if let Some(probe) = &check {
             probe.check(&address)?;
         }
@@ -93,7 +92,7 @@ impl Registration {
             address,
             session,
             ttl_ms: None,
-            weight: checked_weight(weight.unwrap_or(Instance::DEFAULT_WEIGHT))?,
+            weight,
             zone,
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             tags: tags.into_iter().map(CompactString::from).collect(),
@@ -101,35 +100,10 @@ impl Registration {
             durable: durable.map(Box::new),
         };
         if let Some(ttl) = ttl {
-            check_duration("ttl", ttl, Duration::from_millis(1), DAY)?;
+            check_duration("ttl", ttl, Duration::from_millis(1), Instance::MAX_TTL)?;
             record.set_ttl(ttl.max(SHORTEST_TTL));
         }
         Ok(record)
-    }
-}
-
-pub(crate) fn checked_weight(weight: u32) -> Result<u32, Problem> {
-    if weight > Instance::MAX_WEIGHT {
-        return Err(Problem::invalid("weight", format!("is {weight}, and may be at most {}", Instance::MAX_WEIGHT)));
-    }
-    Ok(weight)
-}
-
-pub(crate) fn check_metadata(metadata: &BTreeMap<String, String>) -> Result<(), Problem> {
-    if metadata.contains_key("") {
-        return Err(Problem::invalid("metadata", "a key must not be empty"));
-    }
-    let bytes = metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
-    check_texts("metadata", metadata.len(), MOST_METADATA, bytes)
-}
-
-fn check_texts(field: &str, count: usize, most: usize, bytes: usize) -> Result<(), Problem> {
-    if count > most {
-        Err(Problem::invalid(field, format!("has {count} entries, and may have at most {most}")))
-    } else if bytes > MOST_TEXT_BYTES {
-        Err(Problem::invalid(field, format!("has {bytes} bytes, and may have at most {MOST_TEXT_BYTES}")))
-    } else {
-        Ok(())
     }
 }
 

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use floodwall_access::{Act, Caller, Reason, Role};
-use floodwall_model::{Problem, Revision};
+use floodwall_model::{Instance, Problem, Revision};
 use floodwall_store::{Error, Guard, Op, Outcome, Txn};
 use serde::{Deserialize, Deserializer};
 use tokio::time::sleep;
 
 use crate::heartbeat::not_registered;
-use crate::registration::checked_weight;
 use crate::room::{MOST_TRIES, contended};
 use crate::state::State;
 use crate::stored::Settings;
@@ -54,7 +53,7 @@ impl Registry {
     /// Changes an instance's settings. To drain it, isolate it and pass the revision to [`Self::await_callers`].
     pub async fn steer(&self, caller: &Caller, path: &InstancePath, steering: Steering) -> Result<Revision, Problem> {
         caller.require(Role::Operator, &path.service.namespace)?;
-        steering.weight.flatten().map(checked_weight).transpose()?;
+        steering.weight.flatten().map(Instance::check_weight).transpose()?;
         let acts = steering.acts(path);
         if acts.is_empty() {
             return Err(Problem::invalid("body", "changes nothing; give `isolated` or `weight`"));

@@ -52,7 +52,8 @@ pub(super) struct Census {
 impl Census {
     /// Arrivals are looked for only if the guard names a revision to look after.
     pub(super) fn of(name: &ServiceName, service: &Service, arrivals_after: Option<Revision>) -> Self {
-        let slots = arrivals_after.into_iter().flat_map(|after| service.slots.values().filter(move |it| it.created > after));
+        let slots =
+            arrivals_after.into_iter().flat_map(|after| service.slots.values().filter(move |it| it.created > after));
         let mut arrivals: Vec<_> =
             slots.map(|slot| Arrival { revision: slot.created, at: slot.created_at, up: !slot.is_suspect() }).collect();
         arrivals.sort_unstable_by_key(|arrival| arrival.revision);

@@ -198,7 +198,8 @@ impl Memory {
             (self.holding, self.asked) = (None, false);
             return Some(Decision::Lift);
         }
-        let overdue: Vec<_> = due.filter(|it| now >= it.grace_ends().max(holding.since) + HOLD_LASTS).cloned().collect();
+        let overdue: Vec<_> =
+            due.filter(|it| now >= it.grace_ends().max(holding.since) + HOLD_LASTS).cloned().collect();
         (!overdue.is_empty()).then_some(Decision::Evict(overdue, Cause::HoldRanOut))
     }
 }

@@ -18,7 +18,8 @@ impl Registry {
         let alerts = state.services().filter_map(|(namespace, name, service)| {
             let hold = service.hold?;
             let whole = if hold.scope == HoldScope::Service { "the service" } else { "its namespace" };
-            let (held, size, until) = (service.held(), service.slots.len(), (hold.since + HOLD_LASTS).format("%F %T UTC"));
+            let (held, size, until) =
+                (service.held(), service.slots.len(), (hold.since + HOLD_LASTS).format("%F %T UTC"));
             Some(Alert {
                 kind: "evictions_held".into(),
                 namespace: Some(namespace.clone()),

@@ -41,7 +41,13 @@ pub(crate) async fn keep(registry: &Registry) -> Infallible {
             let unbroken = term.take().filter(|term| (&term.leadership, term.health) == (&leadership, health));
             unbroken.unwrap_or_else(|| {
                 let revision = if just_started { last_joined } else { registry.mirror.revision() };
-                Term { leadership, health, last_joined, comeback: Comeback { at: now, revision }, guards: HashMap::new() }
+                Term {
+                    leadership,
+                    health,
+                    last_joined,
+                    comeback: Comeback { at: now, revision },
+                    guards: HashMap::new(),
+                }
             })
         });
         just_started = false;

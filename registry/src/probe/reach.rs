@@ -15,7 +15,11 @@ pub fn permit_probe(ip: IpAddr) -> Result<(), &'static str> {
         IpAddr::V4(ip) => refuses_v4(ip),
         IpAddr::V6(ip) => refuses_v6(ip),
     };
-    if refused { Err("a health check cannot go to a link-local, metadata, multicast or unspecified address") } else { Ok(()) }
+    if refused {
+        Err("a health check cannot go to a link-local, metadata, multicast or unspecified address")
+    } else {
+        Ok(())
+    }
 }
 
 fn refuses_v4(ip: Ipv4Addr) -> bool {
@@ -30,7 +34,9 @@ fn refuses_v6(ip: Ipv6Addr) -> bool {
         [0, 0, 0, 0, 0, 0 | 0xffff, high, low] | [0x64, 0xff9b, .., high, low] | [0x2002, high, low, ..] => {
             refuses_v4(v4(high, low))
         }
-        [first, second, ..] => ip.is_unicast_link_local() || ip.is_multicast() || METADATA_V6.contains(&[first, second]),
+        [first, second, ..] => {
+            ip.is_unicast_link_local() || ip.is_multicast() || METADATA_V6.contains(&[first, second])
+        }
     }
 }
 

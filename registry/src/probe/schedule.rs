@@ -63,9 +63,10 @@ fn owner(path: &InstancePath, servers: &[u64]) -> Option<u64> {
 
 impl Runner {
     async fn run(self: Arc<Self>, (path, written): Target) {
-        let found = self.registry.catalog.state.read().slot(&path).filter(|slot| slot.written == written).and_then(
-            |slot| Some((slot.record.address.clone(), *slot.record.probe.clone()?, slot.verdict.is_some())),
-        );
+        let found =
+            self.registry.catalog.state.read().slot(&path).filter(|slot| slot.written == written).and_then(|slot| {
+                Some((slot.record.address.clone(), *slot.record.probe.clone()?, slot.verdict.is_some()))
+            });
         let Some((address, probe, has_verdict)) = found else { return };
         if has_verdict {
             // A server that takes over thousands must not probe them all in the same instant.
@@ -89,7 +90,8 @@ impl Runner {
         if !is_news || mirror.health() == Health::Stale {
             return;
         }
-        let txn = Txn::new([Guard::Modified(path.record_key(), written)], [Op::put_json(path.verdict_key(), &verdict, None)]);
+        let txn =
+            Txn::new([Guard::Modified(path.record_key(), written)], [Op::put_json(path.verdict_key(), &verdict, None)]);
         if let Err(cause) = mirror.commit(txn).await {
             tracing::debug!(%cause, "cannot store a health check's verdict; the next one will");
         }

@@ -44,7 +44,11 @@ pub(crate) struct Replies(Mutex<VecDeque<Kept>>);
 
 impl Replies {
     /// The lock is held while encoding, so that those who ask meanwhile do not repeat the work.
-    pub(crate) fn get_or_encode(&self, Asked { format, filter, span }: Asked, encode: impl FnOnce() -> Encoded) -> Encoded {
+    pub(crate) fn get_or_encode(
+        &self,
+        Asked { format, filter, span }: Asked,
+        encode: impl FnOnce() -> Encoded,
+    ) -> Encoded {
         let mut kept = self.0.lock();
         if let Some(found) = kept.iter().find(|it| it.span == span && *it.format == *format && it.filter == *filter) {
             return found.reply.clone();

@@ -8,7 +8,6 @@ use floodwall_access::{Caller, Role};
 use floodwall_model::{ClientInfo, InstanceFilter, Namespace, Problem, ProblemKind, Revision, ServiceName};
 
 use super::followers::{Following, Inbox};
-use crate::registration::check_metadata;
 use crate::state::{Asked, Effect, Encoded, Service};
 use crate::{Registry, ServicePath, Update};
 
@@ -68,7 +67,7 @@ impl Watcher {
         filter: InstanceFilter,
         after: Revision,
     ) -> Result<(), Problem> {
-        check_metadata(&filter.metadata)?;
+        filter.check()?;
         let followers = &self.registry.catalog.followers;
         let full = self.subscriptions.len() >= MOST_PER_WATCHER || followers.count() >= MOST_PER_SERVER;
         if full && !self.subscriptions.contains_key(&id) {
