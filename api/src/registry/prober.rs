@@ -35,7 +35,8 @@ async fn run(address: Address, probe: Probe) -> Result<Verdict, Note> {
     let (host, own_port) = address.host_and_port();
     let port = probe.port.unwrap_or(own_port);
     let resolved = lookup_host((host, port)).await.map_err(|_| "its host name does not resolve")?;
-    let socket = TcpStream::connect(&*permitted(resolved.collect())?).await.map_err(|cause| cause.kind().to_string())?;
+    let socket =
+        TcpStream::connect(&*permitted(resolved.collect())?).await.map_err(|cause| cause.kind().to_string())?;
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     match probe.protocol {
         Protocol::Tcp => Ok(Verdict::PASSING),

@@ -41,8 +41,11 @@ pub(super) async fn run(options: Options, remote: &Remote) -> Result<()> {
     }
     let mut shown = options.read(remote, None).await?;
     options.print(remote, &shown)?;
+    if !options.watch {
+        return Ok(());
+    }
     let mut connected = true;
-    while options.watch {
+    loop {
         match options.read(remote, shown["revision"].as_u64()).await {
             Ok(reply) => {
                 connected = true;
@@ -60,7 +63,6 @@ pub(super) async fn run(options: Options, remote: &Remote) -> Result<()> {
             Err(error) => return Err(error),
         }
     }
-    Ok(())
 }
 
 pub(super) fn warn_of_silent_servers(reply: &Value) {

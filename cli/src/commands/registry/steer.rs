@@ -67,7 +67,8 @@ impl Target {
     }
 
     pub(super) async fn isolate(self, remote: &Remote, isolated: bool) -> Result<()> {
-        self.set(remote, json!({"isolated": isolated}), if isolated { "is isolated" } else { "is back in service" }).await
+        self.set(remote, json!({"isolated": isolated}), if isolated { "is isolated" } else { "is back in service" })
+            .await
     }
 
     async fn set(&self, remote: &Remote, mut settings: Value, outcome: &str) -> Result<()> {
@@ -96,7 +97,10 @@ impl Drain {
             output::line(format!("{} of {} is isolated.", target.id, target.service))?;
             if wait.is_some() {
                 let pending = reply["pending"].as_array().map_or(0, Vec::len);
-                output::line(format!("Callers that no longer send to it: {}. Not confirmed: {pending}.", reply["confirmed"]))?;
+                output::line(format!(
+                    "Callers that no longer send to it: {}. Not confirmed: {pending}.",
+                    reply["confirmed"]
+                ))?;
                 warn_of_silent_servers(reply);
                 if pending > 0 {
                     output::items(&json!({"items": reply["pending"]}), ["id", "app", "server"])?;
