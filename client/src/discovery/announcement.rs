@@ -70,16 +70,18 @@ impl Announcement {
         self
     }
 
-    /// Refuses what a server would refuse, without asking one.
+    /// Holds it to the registry's limits, without asking a server.
     pub fn check(&self) -> Result<(), Error> {
         ServiceName::new(&self.service)?;
         Address::new(&self.address)?;
         InstanceId::new(self.instance_id())?;
         self.zone.as_deref().map(|zone| Name::in_field("zone", zone)).transpose()?;
-        if !(Duration::from_secs(1)..=Duration::from_secs(24 * 3600)).contains(&self.ttl) {
+        if !(Duration::from_secs(1)..=Instance::MAX_TTL).contains(&self.ttl) {
             return Err(Error::invalid("ttl", format!("is {:?}, and must be from 1 second to 24 hours", self.ttl)));
         }
-        Ok(())
+        Instance::check_weight(self.weight)?;
+        Instance::check_metadata(&self.metadata)?;
+        Instance::check_tags(&self.tags)
     }
 
     pub(super) fn service(&self) -> &str {

@@ -94,7 +94,8 @@ impl Book {
 impl Enrolment {
     pub(super) fn new(announcement: Announcement) -> Self {
         let (ttl, standing) = (announcement.asked_ttl(), Standing::Pending(None));
-        let book = Book { announcement, standing, session: String::new(), ttl, due: Instant::now() };
+        let mut book = Book { announcement, standing, session: String::new(), ttl, due: Instant::now() };
+        book.retry_soon();
         Self { turn: Arc::default(), book: Mutex::new(book) }
     }
 

@@ -129,8 +129,9 @@ impl Heartbeats {
 
     fn restore(self: &Arc<Self>, enrolment: Arc<Enrolment>) {
         let (this, Some(turn)) = (self.clone(), enrolment.free_turn()) else { return };
-        self.link.spawn(async move {
-            let _permit = this.writes.acquire().await;
+        // Once sent it is not cancelled, or closing could not deregister it.
+        self.link.spawn_to_the_end(async move {
+            let Some(_permit) = this.link.closing().run_until_cancelled(this.writes.acquire()).await else { return };
             enrolment.restore(&this.link, turn).await;
             this.reschedule(&enrolment);
         });

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodwall_model::ClientInfo;
+use floodwall_model::{ClientInfo, Revision};
 use floodwall_proto::v1::AwaitCallersRequest;
 use floodwall_proto::v1::registry_client::RegistryClient;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::enrolment::{Enrolment, Standing};
+use super::enrolment::{Enrolment, Standing, Turn};
 use super::{Announcement, Heartbeats};
 use crate::link::{Backoff, Repeat};
 use crate::{Client, Error, ErrorKind, Status};
@@ -49,13 +50,15 @@ impl Client {
         announcement.check()?;
         self.0.link.ensure_open()?;
         let enrolment = Arc::new(Enrolment::new(announcement.clone()));
+        let turn = enrolment.turn().await;
+        let registration = Registration { client: self.clone(), key: self.heartbeats().add(&enrolment), enrolment };
         if matches!(self.status(), Status::Connected { .. }) {
-            enrolment.announce(&self.0.link, &enrolment.turn().await, announcement).await?;
+            registration.announce(turn, announcement).await?;
         }
-        Ok(Registration { client: self.clone(), key: self.heartbeats().add(&enrolment), enrolment })
+        Ok(registration)
     }
 
-    fn heartbeats(&self) -> &Heartbeats {
+    fn heartbeats(&self) -> &Arc<Heartbeats> {
         self.0.discovery.heartbeats.get_or_init(|| Heartbeats::start(&self.0.link))
     }
 }
@@ -86,13 +89,23 @@ impl Registration {
     }
 
     async fn change(&self, edit: impl FnOnce(&mut Announcement)) -> Result<(), Error> {
+        self.client.0.link.ensure_open()?;
         let turn = self.enrolment.turn().await;
         let mut announcement = self.enrolment.book.lock().announcement.clone();
         edit(&mut announcement);
         announcement.check()?;
-        self.enrolment.announce(&self.client.0.link, &turn, announcement).await?;
-        self.client.heartbeats().reschedule(&self.enrolment);
-        Ok(())
+        self.announce(turn, announcement).await
+    }
+
+    /// In a task, so that a caller who gives up leaves no instance behind whose session nobody knows.
+    async fn announce(&self, turn: Turn, announcement: Announcement) -> Result<(), Error> {
+        let (heartbeats, enrolment) = (self.client.heartbeats().clone(), self.enrolment.clone());
+        let (link, (done, outcome)) = (self.client.0.link.clone(), oneshot::channel());
+        self.client.0.link.spawn_to_the_end(async move {
+            drop(done.send(enrolment.announce(&link, &turn, announcement).await));
+            heartbeats.reschedule(&enrolment);
+        });
+        outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the runtime is shutting down")))
     }
 
     /// Removes the instance at once. If that fails it is left to expire.
@@ -131,7 +144,7 @@ impl Registration {
         }
     }
 
-    async fn withdraw(&self) -> Result<Option<floodwall_model::Revision>, Error> {
+    async fn withdraw(&self) -> Result<Option<Revision>, Error> {
         // If this is cancelled, dropping the handle finishes the job.
         let withdrawn = self.enrolment.withdraw(&self.client.0.link).await;
         self.client.heartbeats().remove(self.key);

@@ -34,6 +34,8 @@ impl Client {
     /// Watches those instances of a service that match `filter`. The servers send no others.
     pub async fn service_where(&self, name: &str, filter: InstanceFilter) -> Result<Service, Error> {
         let (link, topic) = (&self.0.link, Topic { service: ServiceName::new(name)?, filter });
+        // A server would end the stream that all watches share.
+        topic.filter.check()?;
         link.ensure_open()?;
         let subscription = self.0.discovery.watches.get_or_init(|| Watches::start(link)).subscribe(topic).await?;
         let mut known = subscription.feed.known.subscribe();
