@@ -1,5 +1,6 @@
 //! Commands for the registry.
 
+mod register;
 mod services;
 mod steer;
 
@@ -12,6 +13,7 @@ use crate::remote::Remote;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    Register(Box<register::Register>),
     /// List or watch services, or one service's instances.
     #[command(after_help = "Examples:\n  floodwall services\n  floodwall services shop --zone eu-1 --watch --json")]
     Services(services::Options),
@@ -35,6 +37,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, remote: &Remote) -> Result<ExitCode> {
         match self {
+            Self::Register(register) => return register.run(remote).await,
             Self::Services(options) => services::run(options, remote).await?,
             Self::Drain(drain) => return drain.run(remote).await,
             Self::Isolate(target) => target.isolate(remote, true).await?,
