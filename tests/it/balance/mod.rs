@@ -1,1 +1,0 @@
-//! Balanced calls, through every door.
