@@ -3,6 +3,8 @@
 mod address;
 mod alert;
 mod client;
+#[cfg(feature = "documents")]
+pub mod documents;
 mod instance;
 pub mod json;
 mod names;

@@ -1,6 +1,7 @@
 //! Floodwall's gRPC package, `floodwall.v1`, and the headers that its calls carry.
 
 mod client_info;
+mod document_kind;
 pub mod headers;
 pub mod ids;
 mod instance;
