@@ -1,0 +1,232 @@
+//! The one way in which documents change: heads, versions and audit entries in one guarded transaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use floodwall_access::{Act, Caller, Reason, Role};
+use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_store::{Guard, Op, Outcome, Txn};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::timeout;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::document::{Head, Pending};
+use crate::shelves::State;
+use crate::version::{Note, VersionId};
+use crate::{Action, Address, Content, Document, Documents, Version, keys};
+
+/// Each takes three of a transaction's writes. The rest are for a plan's own head, and for trimming.
+pub(crate) const MOST_PER_TRANSACTION: usize = 40;
+pub(crate) const KEPT_VERSIONS: usize = 50;
+const MOST_NAMESPACES: usize = 10_000;
+const MOST_OF_A_KIND: usize = 100_000;
+const MOST_BYTES_IN_A_NAMESPACE: usize = 128 << 20;
+const MOST_TRIES: usize = 50;
+const TURN_WITHIN: Duration = Duration::from_secs(10);
+
+/// Queues this server's writes to one document, which would otherwise keep failing each other's guards.
+pub(crate) struct Turns(Box<[Mutex<()>]>);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self((0..2048).map(|_| Mutex::new(())).collect())
+    }
+}
+
+impl Turns {
+    async fn take(&self, address: &Address) -> Result<MutexGuard<'_, ()>, Problem> {
+        let turn = &self.0[xxh3_64(address.name.as_bytes()) as usize % self.0.len()];
+        timeout(TURN_WITHIN, turn.lock()).await.map_err(|_| contended(address))
+    }
+}
+
+fn contended(address: &Address) -> Problem {
+    Problem::new(ProblemKind::Unavailable, format!("other writes to {address} keep this one waiting; try again"))
+}
+
+/// A change to one document.
+pub(crate) struct Step {
+    before: Arc<Document>,
+    pub(crate) head: Head,
+    action: Action,
+    detail: Option<String>,
+    /// Present if `head` points to a new version that is no deletion.
+    content: Option<Content>,
+    trimmed: Vec<VersionId>,
+}
+
+impl Step {
+    /// Says what is under way after this step.
+    pub(crate) fn then(&mut self, pending: Pending) -> &mut Self {
+        self.head.pending = Some(pending.into());
+        self
+    }
+
+    pub(crate) fn detail(&mut self, detail: impl Into<String>) -> &mut Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    fn adds_version(&self) -> bool {
+        self.head.version != self.before.head.version
+    }
+
+    fn act(&self, reason: Option<&Reason>) -> Act {
+        let Address { namespace, kind, name } = &self.before.address;
+        let summary = self.content.as_ref().and_then(|content| content.summary(*kind));
+        let detail = summary.into_iter().chain(self.detail.clone()).reduce(|all, more| format!("{all} ({more})"));
+        Act { detail, reason: reason.cloned(), ..Act::new(format!("{kind}.{}", self.action), Some(namespace), name) }
+    }
+
+    /// The versions past the history's length, but for those that a revert or an undo may need.
+    fn surplus(&self) -> impl Iterator<Item = VersionId> {
+        let (kept, needed) = (&self.before.kept, [self.head.settled(), self.before.head.settled()]);
+        let count = (kept.len() + usize::from(self.adds_version())).saturating_sub(KEPT_VERSIONS);
+        kept[..count].iter().map(|(id, _)| *id).filter(move |id| !needed.contains(id))
+    }
+}
+
+/// Changes that happen together.
+pub(crate) struct Batch<'a> {
+    pub(crate) now: DateTime<Utc>,
+    caller: &'a Caller,
+    reason: Option<&'a Reason>,
+    steps: Vec<Step>,
+}
+
+impl Batch<'_> {
+    /// Adds a version, which ends whatever was under way. No content means a deletion.
+    pub(crate) fn write(&mut self, before: &Arc<Document>, action: Action, content: Option<Content>) -> &mut Step {
+        let version = before.head.version.next(self.now);
+        let step = self.amend(before, action);
+        (step.head.version, step.content) = (version, content);
+        step
+    }
+
+    /// Changes only what is under way.
+    pub(crate) fn amend(&mut self, before: &Arc<Document>, action: Action) -> &mut Step {
+        let head = Head { version: before.head.version, pending: None, last_drill: before.head.last_drill.clone() };
+        self.steps.push_mut(Step {
+            before: before.clone(),
+            head,
+            action,
+            detail: None,
+            content: None,
+            trimmed: Vec::new(),
+        })
+    }
+
+    fn note(&self, step: &Step) -> Note {
+        Note {
+            action: step.action,
+            time: self.now,
+            actor: self.caller.name().clone(),
+            reason: self.reason.cloned(),
+            detail: step.detail.clone(),
+            deleted: step.content.is_none(),
+            format: step.content.as_ref().and_then(|content| content.format),
+        }
+    }
+
+    fn transaction(&mut self) -> Txn {
+        let mut room = Txn::MAX_PARTS.saturating_sub(3 * self.steps.len());
+        for step in &mut self.steps {
+            step.trimmed = step.surplus().take(room).collect();
+            room -= step.trimmed.len();
+        }
+        let mut txn = Txn::default();
+        for step in &self.steps {
+            let (address, head) = (&step.before.address, keys::head(&step.before.address));
+            if step.adds_version() {
+                let value = Version::pack(&self.note(step), step.content.as_ref().map_or(&[], |content| &content.body));
+                txn.ops.push(Op::Put { key: keys::version(address, step.head.version), value, lease: None });
+            }
+            txn.ops.extend(step.trimmed.iter().map(|id| Op::Delete(keys::version(address, *id))));
+            txn.guards.push(Guard::Modified(head.clone(), step.before.changed));
+            txn.ops.push(Op::put_json(head, &step.head, None));
+        }
+        txn
+    }
+
+    /// The documents as this batch left them. The shelves may show later changes by now.
+    fn written(&self, revision: Revision) -> Vec<Document> {
+        let after = |step: &Step| {
+            let Address { kind, name, .. } = &step.before.address;
+            let body = step.content.as_ref().map(|content| content.body.clone()).unwrap_or_default();
+            let version = Version::noted(*kind, name, step.head.version, revision, &self.note(step), body);
+            let added = step.adds_version().then_some(version).into_iter().collect();
+            step.before.after(revision, step.head.clone(), added, &step.trimmed)
+        };
+        self.steps.iter().map(after).collect()
+    }
+
+    /// Only what people add is refused, so that a full namespace never holds up a toggle or a revert.
+    fn check_room(&self, state: &State) -> Result<(), Problem> {
+        let full = |limit: String| Err(Problem::new(ProblemKind::Exhausted, format!("{limit}; delete some")));
+        let (mut documents, mut bytes) = (0, 0);
+        for step in self.steps.iter().filter(|step| matches!(step.action, Action::Put | Action::Stage)) {
+            let (Some(content), Address { namespace, kind, .. }) = (&step.content, &step.before.address) else {
+                continue;
+            };
+            let (shelf, is_new) = (state.shelf(namespace), !step.before.exists());
+            let growth = content.body.len().saturating_sub(step.before.size());
+            (documents, bytes) = (documents + usize::from(is_new), bytes + growth);
+            if state.shelves.len() >= MOST_NAMESPACES && !state.shelves.contains_key(namespace) {
+                return full(format!("there may be documents in {MOST_NAMESPACES} namespaces"));
+            } else if is_new && shelf.row(*kind).existing + documents > MOST_OF_A_KIND {
+                return full(format!("a namespace may have {MOST_OF_A_KIND} {}", kind.plural()));
+            } else if (is_new || growth > 1024) && shelf.bytes + bytes > MOST_BYTES_IN_A_NAMESPACE {
+                return full(format!("a namespace may hold {} MiB of documents", MOST_BYTES_IN_A_NAMESPACE >> 20));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Documents {
+    /// Commits what `decide` makes of the document at `address`, and asks it again if another write came between.
+    /// Returns its answer, and the documents that it changed, in order.
+    pub(crate) async fn commit<T>(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        reason: Option<&Reason>,
+        decide: impl Fn(&mut Batch<'_>, &Arc<Document>) -> Result<T, Problem>,
+    ) -> Result<(T, Vec<Document>), Problem> {
+        caller.require(Role::Operator, &address.namespace)?;
+        let _turn = self.turns.take(address).await?;
+        let mut may_lag = self.mirror.store().is_shared();
+        for _ in 0..MOST_TRIES {
+            let mut batch = Batch { now: Utc::now(), caller, reason, steps: Vec::new() };
+            let decided = decide(&mut batch, &self.current(address));
+            match decided.and_then(|answer| batch.check_room(&self.shelves.state.read()).map(|()| answer)) {
+                Ok(answer) if !batch.steps.is_empty() => {
+                    let acts: Vec<_> = batch.steps.iter().map(|step| step.act(reason)).collect();
+                    if let Outcome::Written(revision) = self.audit.commit(caller, acts, batch.transaction()).await? {
+                        batch.steps.iter().for_each(|step| self.metrics.count_change(step.before.address.kind));
+                        return Ok((answer, batch.written(revision)));
+                    }
+                }
+                // No guard checks a refusal, so it counts only once this server has caught up.
+                _ if may_lag => {}
+                unwritten => return unwritten.map(|answer| (answer, Vec::new())),
+            }
+            Box::pin(self.mirror.catch_up()).await?;
+            may_lag = false;
+        }
+        Err(contended(address))
+    }
+
+    /// [`Self::commit`] for a `decide` that changes that one document, or fails.
+    pub(crate) async fn commit_one(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        reason: Option<&Reason>,
+        decide: impl Fn(&mut Batch<'_>, &Arc<Document>) -> Result<(), Problem>,
+    ) -> Result<Document, Problem> {
+        let ((), mut written) = self.commit(caller, address, reason, decide).await?;
+        Ok(written.pop().expect("the decision adds a step unless it fails"))
+    }
+}

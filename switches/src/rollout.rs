@@ -1,0 +1,202 @@
+//! Staged rollouts. An audience only grows, and both endings write a new version, so no client goes back.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use floodwall_access::{Caller, Reason};
+use floodwall_model::documents::Buckets;
+use floodwall_model::{ClientInfo, Name, Problem};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Batch, Step};
+use crate::content::shortened;
+use crate::document::Pending;
+use crate::sessions::{Calls, Witness};
+use crate::{Action, Address, ClientProof, ClientState, Content, Document, Documents, Kind, Percent, Version};
+
+/// Fewer calls than this on either side say nothing about an error ratio.
+const FEWEST_CALLS: u64 = 20;
+
+/// Who gets a staged version, and when it is withdrawn. A client must match all that is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Rollout {
+    /// This share of clients, chosen by their IDs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<Percent>,
+    /// Clients that have all these labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<Name, Name>,
+    /// Aborts when one of those clients rejects the version.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abort_on_rejection: bool,
+    /// Aborts when their error ratio is this much above the other clients', such as 0.05.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abort_on_errors: Option<f64>,
+}
+
+pub(crate) fn has_labels(client: &ClientInfo, labels: &BTreeMap<Name, Name>) -> bool {
+    labels.iter().all(|(key, value)| client.labels.get(key) == Some(value))
+}
+
+impl Rollout {
+    pub(crate) fn includes(&self, name: &str, client: &ClientInfo) -> bool {
+        has_labels(client, &self.labels)
+            && self.percent.is_none_or(|percent| Buckets::of(name).place(client.id.as_bytes()) < percent.buckets())
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.abort_on_rejection || self.abort_on_errors.is_some()
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        if self.percent.is_none() && self.labels.is_empty() {
+            Err(Problem::invalid("rollout_percent", "a rollout needs a percentage, labels or both"))
+        } else if self.labels.len() > ClientInfo::MAX_LABELS {
+            Err(Problem::invalid("rollout_labels", format!("there may be at most {}", ClientInfo::MAX_LABELS)))
+        } else if self.abort_on_errors.is_some_and(|margin| !(margin > 0.0 && margin < 1.0)) {
+            Err(Problem::invalid("abort_on_errors", "must lie between 0 and 1, such as 0.05"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Why the rollout must end, if it must.
+    fn fault(&self, clients: &[(ClientProof, Witness)]) -> Option<String> {
+        let (mut staged, mut others) = (Calls::default(), Calls::default());
+        for (proof, witness) in clients.iter().filter(|(_, witness)| witness.is_trusted) {
+            if self.abort_on_rejection && proof.staged && proof.state == ClientState::Rejected {
+                return Some(format!(
+                    "client {} rejected it: {}",
+                    proof.client.id,
+                    proof.reason.as_deref().unwrap_or_default()
+                ));
+            }
+            if proof.staged { &mut staged } else { &mut others }.add(witness.calls);
+        }
+        let ratio = |calls: Calls| (calls.total >= FEWEST_CALLS).then(|| calls.failed as f64 / calls.total as f64);
+        let (margin, staged, others) = (self.abort_on_errors?, ratio(staged)?, ratio(others)?);
+        (staged > others + margin).then(|| {
+            format!("{:.1}% of its clients' calls failed, and {:.1}% of the others'", staged * 100.0, others * 100.0)
+        })
+    }
+}
+
+impl fmt::Display for Rollout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "for {}% of clients", self.percent.unwrap_or(Percent::ALL))?;
+        let mut joint = " with ";
+        self.labels
+            .iter()
+            .try_for_each(|(key, value)| write!(f, "{}{key}={value}", std::mem::replace(&mut joint, ", ")))
+    }
+}
+
+fn under_way(document: &Document) -> Result<(&Rollout, &Version), Problem> {
+    match (document.pending(), &document.staged) {
+        (Some(Pending::Rollout { rollout, .. }), Some(staged)) => Ok((rollout, staged)),
+        _ => Err(document.address.conflict("has no rollout under way; its history shows how the last one ended")),
+    }
+}
+
+/// Refuses to stage a version over a timed change or another staged one.
+pub(crate) fn check_at_rest(document: &Document) -> Result<(), Problem> {
+    let busy = |_| Err(document.address.conflict("has a timed change, a rollout or a drill under way; end that first"));
+    document.pending().map_or(Ok(()), busy)
+}
+
+impl Batch<'_> {
+    pub(crate) fn stage(
+        &mut self,
+        before: &Arc<Document>,
+        content: Option<Content>,
+        rollout: &Rollout,
+    ) -> Result<&mut Step, Problem> {
+        if before.address.kind == Kind::Plan {
+            return Err(Problem::invalid("rollout_percent", "a plan cannot be staged"));
+        }
+        rollout.check()?;
+        check_at_rest(before)?;
+        let pending = Pending::Rollout { live: before.live.id, rollout: rollout.clone() };
+        Ok(self.write(before, Action::Stage, content).then(pending).detail(rollout.to_string()))
+    }
+}
+
+impl Documents {
+    /// Gives the staged version to a larger share of clients. Those that have it keep it.
+    pub async fn widen(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        percent: Percent,
+        reason: Option<&Reason>,
+    ) -> Result<Document, Problem> {
+        self.commit_one(caller, address, reason, |batch, before| {
+            let (rollout, _) = under_way(before)?;
+            let current = rollout.percent.unwrap_or(Percent::ALL);
+            if percent < current {
+                return Err(Problem::invalid(
+                    "percent",
+                    format!("is below the present {current}; abort the rollout instead"),
+                ));
+            }
+            let rollout = Rollout { percent: Some(percent), ..rollout.clone() };
+            batch
+                .amend(before, Action::Widen)
+                .detail(rollout.to_string())
+                .then(Pending::Rollout { live: before.live.id, rollout });
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes the staged version live for all.
+    pub async fn promote(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        reason: Option<&Reason>,
+    ) -> Result<Document, Problem> {
+        self.commit_one(caller, address, reason, |batch, before| {
+            let (_, staged) = under_way(before)?;
+            batch
+                .write(before, Action::Promote, staged.content.clone())
+                .detail(format!("revision {}", staged.revision));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Withdraws the staged version.
+    pub async fn abort(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        reason: Option<&Reason>,
+    ) -> Result<Document, Problem> {
+        self.commit_one(caller, address, reason, |batch, before| {
+            let (_, staged) = under_way(before)?;
+            batch
+                .write(before, Action::Abort, before.live.content.clone())
+                .detail(format!("revision {}", staged.revision));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Aborts the rollout that `document` shows if its clients are faring badly, unless it has changed since.
+    pub(crate) async fn judge_rollout(&self, document: &Document) -> Result<(), Problem> {
+        let (rollout, staged) = under_way(document)?;
+        let Some(fault) = rollout.fault(&self.question_clients(document).await.0) else { return Ok(()) };
+        let detail = shortened(format!("revision {}: {fault}", staged.revision));
+        let aborting = |batch: &mut Batch<'_>, before: &Arc<Document>| {
+            if before.changed == document.changed {
+                batch.write(before, Action::Abort, before.live.content.clone()).detail(&*detail);
+            }
+            Ok(())
+        };
+        let ((), written) = self.commit(&Caller::system(), &document.address, None, aborting).await?;
+        self.metrics.aborts.inc_by(written.len() as u64);
+        Ok(())
+    }
+}
