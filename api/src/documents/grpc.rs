@@ -1,0 +1,198 @@
+//! Documents over gRPC.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use floodwall_model::{DocumentName, Namespace, Problem, Revision};
+use floodwall_proto::Outgoing;
+use floodwall_proto::v1::documents_server::{self, DocumentsServer};
+use floodwall_proto::v1::{
+    DeleteDocumentRequest, Document, DocumentKind, DocumentList, DocumentOutcome, DocumentPush, DocumentWriteOptions,
+    DocumentWritten, GetDocumentRequest, ListDocumentsRequest, PutDocumentRequest, WatchDocumentsRequest,
+};
+use floodwall_switches::{Address, Documents, Expect, Outcome, Page, Push, SwitchRead, Version, Watch, WriteOptions};
+use futures_util::StreamExt;
+use futures_util::stream::{self, Fuse};
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::grpc::{self, Replies, Reply};
+use crate::{Doors, Holds};
+
+/// Below the 4 MiB that gRPC clients take by default.
+const MOST_BYTES_PER_PAGE: usize = 3 << 20;
+
+pub(super) fn mount(doors: &mut Doors, documents: Arc<Documents>) {
+    doors.grpc(DocumentsServer::new(Handlers { documents, holds: doors.holds() }));
+}
+
+struct Handlers {
+    documents: Arc<Documents>,
+    holds: Holds,
+}
+
+fn address(namespace: &str, kind: DocumentKind, name: &str) -> Result<Address, Problem> {
+    Ok(Address { namespace: Namespace::or_default(namespace)?, kind: kind.try_into()?, name: name.parse()? })
+}
+
+fn write_options(options: Option<DocumentWriteOptions>) -> Result<WriteOptions, Problem> {
+    let DocumentWriteOptions { if_revision, reason, revert_after_ms } = options.unwrap_or_default();
+    let reason = Some(reason).filter(|reason| !reason.is_empty()).map(TryInto::try_into).transpose();
+    Ok(WriteOptions {
+        expect: if_revision.map_or(Expect::Anything, |revision| Expect::Revision(Revision(revision))),
+        reason: reason.map_err(|why| Problem::invalid("reason", why))?,
+        revert_after: revert_after_ms.map(Duration::from_millis),
+        rollout: None,
+    })
+}
+
+fn document(version: &Version) -> Document {
+    let format = version.content.as_ref().and_then(|content| content.format);
+    Document {
+        kind: DocumentKind::from(version.kind).into(),
+        name: version.name.to_string(),
+        revision: version.revision.0,
+        body: version.body(),
+        format: format.map(|format| format.to_string()).unwrap_or_default(),
+        deleted: version.content.is_none(),
+    }
+}
+
+/// Each version is encoded once, as a push of its own. Protobuf merges messages that follow each other, so a
+/// push of several is their bytes in a row, and then its own revision.
+fn encode(Push { revision, complete, versions }: Push) -> Bytes {
+    fn alone(version: &Arc<Version>) -> &Bytes {
+        version.encoded(|version| {
+            let documents = vec![document(version)];
+            DocumentPush { revision: version.revision.0, complete: false, documents }.encode_to_vec().into()
+        })
+    }
+    match &versions[..] {
+        [only] if only.revision == revision && !complete => alone(only).clone(),
+        several => {
+            let last = DocumentPush { revision: revision.0, complete, documents: Vec::new() }.encode_to_vec();
+            let parts = || several.iter().map(|version| &alone(version)[..]).chain([&last[..]]);
+            let mut all = BytesMut::with_capacity(parts().map(<[u8]>::len).sum());
+            parts().for_each(|part| all.extend_from_slice(part));
+            all.freeze()
+        }
+    }
+}
+
+fn take_in(watch: &mut Watch, request: WatchDocumentsRequest) -> Result<(), Problem> {
+    for name in &request.configs {
+        watch.follow(DocumentName::in_field("configs", name)?)?;
+    }
+    // A report that names nothing real is dropped, since ending the stream over it would cost the client more.
+    let outcome = |wire: DocumentOutcome| {
+        let document = (wire.kind().try_into().ok()?, wire.name.parse().ok()?);
+        let rejection = Some(wire.rejection).filter(|reason| !reason.is_empty());
+        Some((document, Outcome { revision: Revision(wire.revision), rejection, overridden: wire.overridden }))
+    };
+    if let Some(applied) = request.applied {
+        watch.acknowledge(Revision(applied.revision), applied.outcomes.into_iter().filter_map(outcome));
+    }
+    for read in request.reads {
+        if let Ok(name) = read.name.parse() {
+            watch.note_read(SwitchRead { name, exercised: read.exercised.then_some(Revision(read.revision)) });
+        }
+    }
+    watch.note_calls(request.calls, request.errors);
+    Ok(())
+}
+
+/// Takes in the client's messages until there is something to push. A client may stop sending and still listen.
+async fn next_push(watch: &mut Watch, requests: &mut Fuse<Streaming<WatchDocumentsRequest>>) -> Result<Push, Problem> {
+    loop {
+        tokio::select! {
+            biased;
+            push = watch.next() => return push,
+            Some(request) = requests.next() => take_in(watch, request.map_err(unreadable)?)?,
+        }
+    }
+}
+
+fn unreadable(status: Status) -> Problem {
+    Problem::invalid("request", status.message())
+}
+
+#[tonic::async_trait]
+impl documents_server::Documents for Handlers {
+    type WatchStream = Replies<DocumentPush>;
+
+    async fn get(&self, request: Request<GetDocumentRequest>) -> Reply<Document> {
+        grpc::unary(request, |caller, request| async move {
+            let address = address(&request.namespace, request.kind(), &request.name)?;
+            let found = self.documents.get(&caller, &address)?;
+            if found.exists() { Ok(document(&found.live)) } else { Err(address.not_found()) }
+        })
+        .await
+    }
+
+    async fn list(&self, request: Request<ListDocumentsRequest>) -> Reply<DocumentList> {
+        grpc::unary(request, |caller, request| async move {
+            let limit = Some(request.limit as usize).filter(|limit| *limit > 0);
+            let page = Page { prefix: &request.prefix, after: &request.page, limit };
+            let listing = self.documents.list(
+                &caller,
+                &Namespace::or_default(&request.namespace)?,
+                request.kind().try_into()?,
+                page,
+            )?;
+            let mut bytes = 0;
+            let fitting = listing.items.iter().map(|found| document(&found.live)).take_while(|document| {
+                bytes += document.encoded_len();
+                bytes <= MOST_BYTES_PER_PAGE
+            });
+            let documents: Vec<_> = fitting.collect();
+            let last = documents.last().filter(|_| listing.more || documents.len() < listing.items.len());
+            Ok(DocumentList { next: last.map(|last| last.name.clone()).unwrap_or_default(), documents })
+        })
+        .await
+    }
+
+    async fn put(&self, request: Request<PutDocumentRequest>) -> Reply<DocumentWritten> {
+        grpc::unary(request, |caller, request| async move {
+            let address = address(&request.namespace, request.kind(), &request.name)?;
+            let format =
+                Some(&request.format).filter(|format| !format.is_empty()).map(|format| format.parse()).transpose()?;
+            let options = write_options(request.options)?;
+            let written = if request.keep_description {
+                self.documents.toggle(&caller, &address, request.body, &options).await?
+            } else {
+                self.documents.put(&caller, &address, request.body, format, &options).await?
+            };
+            Ok(DocumentWritten { revision: written.live.revision.0 })
+        })
+        .await
+    }
+
+    async fn delete(&self, request: Request<DeleteDocumentRequest>) -> Reply<DocumentWritten> {
+        grpc::unary(request, |caller, request| async move {
+            let address = address(&request.namespace, request.kind(), &request.name)?;
+            let deleted = self.documents.delete(&caller, &address, &write_options(request.options)?).await?;
+            Ok(DocumentWritten { revision: deleted.live.revision.0 })
+        })
+        .await
+    }
+
+    async fn watch(
+        &self,
+        request: Request<Streaming<WatchDocumentsRequest>>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let documents = self.documents.clone();
+        grpc::streaming(&self.holds, request, |caller, mut requests| async move {
+            let mut first = requests.message().await.map_err(unreadable)?.unwrap_or_default();
+            let client = first.client.take().map(TryInto::try_into).transpose()?;
+            let mut watch =
+                documents.watch(&caller, Namespace::or_default(&first.namespace)?, client, !first.configs_only)?;
+            take_in(&mut watch, first)?;
+            Ok(stream::try_unfold(Box::new((watch, requests.fuse())), |mut open| async move {
+                let push = next_push(&mut open.0, &mut open.1).await?;
+                Ok(Some((Outgoing::Encoded(encode(push)), open)))
+            }))
+        })
+        .await
+    }
+}

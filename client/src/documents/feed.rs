@@ -1,0 +1,166 @@
+//! Fills what a client holds from the servers and from disk, and knows how fresh that is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use floodwall_model::DocumentName;
+use floodwall_model::documents::MAX_FOLLOWED_CONFIGS;
+use floodwall_proto::v1::DocumentPush;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::held::{Held, Version, Versions};
+use super::{Document, Freshness, Kind, Source, disk, stream};
+use crate::link::Link;
+use crate::{Error, ErrorKind, Revision, Status};
+
+/// How long a server gets to answer when there is something on disk to start from.
+const PATIENCE_WITH_FALLBACK: Duration = Duration::from_millis(800);
+
+pub(super) type Totals = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
+
+/// How far the feed has got. Whoever waits for it, reports it or saves it follows this.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) has_read_disk: bool,
+    pub(super) source: Option<Source>,
+    pub(super) revision: Revision,
+    /// Whether a stream is open, and has had its first push.
+    pub(super) is_streaming: bool,
+    /// When the state was last known to be right.
+    pub(super) confirmed: Option<SystemTime>,
+    /// The configs to ask for, each with the revision that its cached version is as of.
+    pub(super) wanted: BTreeMap<DocumentName, Revision>,
+    /// Those that a server has answered for.
+    pub(super) answered: BTreeSet<DocumentName>,
+    pub(super) override_error: Option<String>,
+    /// Why the snapshot is of no use.
+    pub(super) snapshot_error: Option<String>,
+}
+
+pub(super) struct Feed {
+    pub(super) link: Link,
+    pub(super) held: Mutex<Held>,
+    pub(super) progress: watch::Sender<Progress>,
+    /// The documents of the snapshot file, if the client has one.
+    pub(super) snapshot: OnceLock<Versions>,
+    pub(super) totals: OnceLock<Totals>,
+}
+
+impl Feed {
+    pub(super) fn start(link: Link) -> Arc<Self> {
+        let (held, progress, snapshot, totals) = Default::default();
+        let feed = Arc::new(Self { link, held, progress, snapshot, totals });
+        let running = feed.clone();
+        feed.link.spawn_to_the_end(async move {
+            let mut overrides = disk::read_all(&running).await;
+            let streaming = running.link.keep_open("documents", |connection| stream::session(&running, connection));
+            let following = async { tokio::join!(streaming, overrides.keep_following(&running)) };
+            tokio::join!(running.link.closing().run_until_cancelled(following), disk::keep_saving(&running));
+        });
+        feed
+    }
+
+    /// Has the server told of, and the cache given, a change that was made to what is held.
+    pub(super) fn announce(&self) {
+        self.progress.send_modify(|_| {});
+    }
+
+    pub(super) fn is_live(&self, progress: &Progress) -> bool {
+        progress.is_streaming && matches!(self.link.status(), Status::Connected { stale: false, .. })
+    }
+
+    pub(super) fn freshness(&self) -> Option<Freshness> {
+        let progress = self.progress.borrow();
+        let age = progress.confirmed.and_then(|confirmed| confirmed.elapsed().ok()).unwrap_or_default();
+        Some(Freshness {
+            source: progress.source?,
+            revision: progress.revision,
+            stale_for: Some(age).filter(|_| !self.is_live(&progress)),
+            override_error: progress.override_error.clone(),
+        })
+    }
+
+    pub(super) fn receive(&self, push: DocumentPush) {
+        let revision = Revision(push.revision);
+        let (mut changes, mut answered) = (BTreeMap::new(), Vec::new());
+        for wire in push.documents {
+            let deleted = wire.deleted;
+            let Ok(Document { kind, name, revision, format, body }) = wire.try_into() else { continue };
+            let Ok(name) = DocumentName::new(&name) else { continue };
+            answered.extend((kind == Kind::Config).then(|| name.clone()));
+            changes.insert((kind, name), (!deleted).then_some(Version { revision, format, body }));
+        }
+        let mut held = self.held.lock();
+        // A config's cache can be ahead of this server, if another process of the application wrote it.
+        for name in answered.iter().filter(|name| self.progress.borrow().wanted.get(*name) > Some(&revision)) {
+            let key = (Kind::Config, name.clone());
+            changes.insert(key.clone(), held.good.get(&key).cloned());
+        }
+        held.receive(changes, push.complete);
+        self.progress.send_modify(|progress| {
+            progress.answered.extend(answered);
+            (progress.source, progress.is_streaming) = (Some(Source::Server), true);
+            (progress.revision, progress.confirmed) = (revision.max(progress.revision), Some(SystemTime::now()));
+        });
+    }
+
+    pub(super) async fn until(&self, patience: Duration, holds: impl Fn(&Progress) -> bool) -> bool {
+        let mut progress = self.progress.subscribe();
+        timeout(patience, async { progress.wait_for(holds).await.is_ok() }).await.unwrap_or(false)
+    }
+
+    /// Waits for a server to have `answered`, though hardly at all if there is a fallback.
+    async fn wait_for_server(
+        &self,
+        what: &str,
+        has_fallback: bool,
+        answered: impl Fn(&Progress) -> bool,
+    ) -> Result<(), Error> {
+        let patience = match self.link.status() {
+            _ if !has_fallback => self.link.settings().timeout,
+            Status::Connected { .. } => PATIENCE_WITH_FALLBACK,
+            Status::Disconnected { .. } => Duration::ZERO,
+        };
+        if self.until(patience, answered).await || has_fallback {
+            return Ok(());
+        }
+        let servers = match self.link.status() {
+            Status::Disconnected { cause: Some(cause), .. } => cause.detail,
+            _ => format!("no server has answered within {patience:.1?}"),
+        };
+        let snapshot = self.progress.borrow().snapshot_error.clone();
+        let disk =
+            snapshot.unwrap_or_else(|| "neither the cache nor a snapshot (FLOODWALL_SNAPSHOT) has a copy".into());
+        Err(Error::new(ErrorKind::Unavailable, format!("cannot get {what}: {servers}; and {disk}")))
+    }
+
+    pub(super) async fn ready(&self) -> Result<(), Error> {
+        self.link.ensure_open()?;
+        self.until(Duration::MAX, |progress| progress.has_read_disk).await;
+        let has_fallback = self.progress.borrow().source.is_some();
+        self.wait_for_server("the switches and rules", has_fallback, |progress| progress.source == Some(Source::Server))
+            .await
+    }
+
+    /// Starts to follow a config, and waits for whatever there is of it.
+    pub(super) async fn fetch_config(&self, name: &DocumentName) -> Result<(), Error> {
+        self.link.ensure_open()?;
+        self.until(Duration::MAX, |progress| progress.has_read_disk).await;
+        if !self.progress.borrow().wanted.contains_key(name) {
+            let (as_of, on_disk) = disk::read_config(self, name).await;
+            let mut held = self.held.lock();
+            if self.progress.borrow().wanted.len() >= MAX_FOLLOWED_CONFIGS {
+                let detail = format!("a client may follow at most {MAX_FOLLOWED_CONFIGS} configs");
+                return Err(Error::new(ErrorKind::Exhausted, detail));
+            }
+            on_disk.into_iter().for_each(|version| held.offer(name, version));
+            self.progress.send_modify(|progress| _ = progress.wanted.insert(name.clone(), as_of));
+        }
+        let has_fallback = self.held.lock().in_force(&(Kind::Config, name.clone())).is_some();
+        self.wait_for_server(&format!("config \"{name}\""), has_fallback, |progress| progress.answered.contains(name))
+            .await
+    }
+}
