@@ -18,6 +18,8 @@ mod room;
 mod state;
 mod steering;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use callers::{Callers, Confirmations, ServiceCaller};
