@@ -14,6 +14,7 @@ mod holds;
 pub mod ids;
 pub mod registry;
 mod rest;
+pub mod stock;
 pub mod traffic;
 
 pub use doors::Doors;

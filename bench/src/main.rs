@@ -7,9 +7,11 @@ mod documents;
 mod ids;
 mod load;
 mod peers;
+mod redis;
 mod registry;
 mod report;
 mod stage;
+mod stock;
 mod traffic;
 
 use anyhow::Result;
@@ -36,6 +38,7 @@ enum Group {
     Balance,
     Documents,
     Traffic,
+    Stock,
 }
 
 fn main() -> Result<()> {
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
                 Group::Balance => balance::run(&stage).await?,
                 Group::Documents => documents::run(&stage).await?,
                 Group::Traffic => traffic::run(&stage).await?,
+                Group::Stock => stock::run(&stage).await?,
             }
         }
         Ok(())

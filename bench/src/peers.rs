@@ -1,4 +1,4 @@
-//! r-nacos and Consul, from `PATH`, on loopback and with their own token checks off.
+//! r-nacos, Consul and Redis, from `PATH`, on loopback and with their own token checks off.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -7,6 +7,7 @@ use http::{HeaderValue, Method, Request, header};
 use http_body_util::Full;
 
 use crate::load::{self, Http};
+use crate::redis::Redis;
 use crate::stage::on_server_core;
 
 pub(crate) struct Peer {
@@ -60,6 +61,16 @@ impl Peer {
         let write = || load::request(Method::PUT, "/v1/kv/ready", "yes");
         eventually("Consul keeps a write", async || peer.keeps(write(), "/v1/kv/ready?raw").await.unwrap_or(false))
             .await;
+        Ok(peer)
+    }
+
+    /// Keeps nothing on disk, unless `flags` say so.
+    pub(crate) async fn redis(flags: &[&str]) -> Result<Self> {
+        let (mut command, port) = (on_server_core("redis-server"), free_port());
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(flags);
+        let peer = Self { name: "Redis", process: Process::spawn(command), url: format!("redis://127.0.0.1:{port}") };
+        let ping = async || Redis::connect(&peer.url).await?.call(&["PING"]).await;
+        eventually("Redis answers", async || ping().await.is_ok()).await;
         Ok(peer)
     }
 

@@ -46,7 +46,7 @@ pub(crate) struct StoreOptions {
 
 /// What each room needs written when the store has gone back in time.
 pub(crate) fn after_restore(now: DateTime<Utc>) -> Vec<Op> {
-    vec![floodwall_idgen::block_claims(now)]
+    vec![floodwall_idgen::block_claims(now), floodwall_limits::stock::freeze_all()]
 }
 
 impl StoreOptions {

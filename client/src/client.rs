@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::DropGuard;
 
 use crate::link::Link;
-use crate::{Builder, Status, discovery, documents, ids, traffic};
+use crate::{Builder, Status, discovery, documents, ids, stock, traffic};
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 
@@ -20,6 +20,7 @@ pub(crate) struct Shared {
     pub(crate) discovery: discovery::State,
     pub(crate) documents: documents::State,
     pub(crate) ids: ids::State,
+    pub(crate) stock: stock::State,
     pub(crate) traffic: traffic::State,
     _close_on_drop: DropGuard,
 }
@@ -31,9 +32,9 @@ impl Client {
     }
 
     pub(crate) fn new(link: Link) -> Self {
-        let (discovery, documents, ids, traffic) = Default::default();
+        let (discovery, documents, ids, stock, traffic) = Default::default();
         let _close_on_drop = link.closing().clone().drop_guard();
-        Self(Arc::new(Shared { link, discovery, documents, ids, traffic, _close_on_drop }))
+        Self(Arc::new(Shared { link, discovery, documents, ids, stock, traffic, _close_on_drop }))
     }
 
     /// Names this process in lists of clients.

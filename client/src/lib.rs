@@ -18,6 +18,7 @@ pub mod discovery;
 pub mod documents;
 pub mod ids;
 mod link;
+pub mod stock;
 pub mod traffic;
 
 pub use builder::Builder;

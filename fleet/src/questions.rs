@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use floodwall_model::{NodeName, Problem, ProblemKind};
+use floodwall_model::{NodeName, Problem, ProblemKind, Revision};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all, ready};
 use parking_lot::RwLock;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::Servers;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const SPREAD_WITHIN: Duration = Duration::from_secs(1);
 
 /// Something that each server answers from its own memory, or that the owner of a subject answers.
 pub trait Question: Serialize + DeserializeOwned {
@@ -24,6 +25,15 @@ pub trait Question: Serialize + DeserializeOwned {
     const TOPIC: &'static str;
     /// What one server says.
     type Answer: Serialize + DeserializeOwned;
+}
+
+/// Answered once the server shows that revision.
+#[derive(Serialize, Deserialize)]
+struct Reach(Revision);
+
+impl Question for Reach {
+    const TOPIC: &'static str = "reach";
+    type Answer = ();
 }
 
 /// A question on its way to one server.
@@ -96,7 +106,12 @@ pub struct Peers {
 impl Peers {
     /// Reaches `servers` through `transport`.
     pub fn new(servers: Arc<Servers>, transport: Transport) -> Arc<Self> {
-        Arc::new(Self { servers, transport, answers: Answers::default(), own_answerers: RwLock::default() })
+        let (answers, mirror) = (Answers::default(), servers.mirror.clone());
+        answers.insert(Reach::TOPIC, move |body| {
+            let mirror = mirror.clone();
+            async move { Ok(encode(&mirror.reach(decode::<Reach>(&body)?.0).await?)) }.boxed()
+        });
+        Arc::new(Self { servers, transport, answers, own_answerers: RwLock::default() })
     }
 
     /// What this server answers.
@@ -108,6 +123,11 @@ impl Peers {
     pub fn on<Q: Question>(&self, answer: impl Fn(Q) -> Q::Answer + Send + Sync + 'static) {
         self.answers
             .insert(Q::TOPIC, move |body| ready(decode(&body).map(|question| encode(&answer(question)))).boxed());
+    }
+
+    /// Waits until every server shows `revision`, or a second for one that does not answer.
+    pub async fn spread(&self, revision: Revision) {
+        drop(timeout(SPREAD_WITHIN, self.gather(&Reach(revision))).await);
     }
 
     /// Asks every server, this one included.

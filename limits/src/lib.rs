@@ -3,6 +3,7 @@
 mod check;
 mod rule_set;
 mod rules;
+pub mod stock;
 mod traffic;
 
 pub use check::{Check, Verdict};

@@ -8,6 +8,7 @@ mod ids;
 mod registry;
 mod self_protection;
 mod serving;
+mod stock;
 mod tls;
 mod traffic;
 

@@ -5,6 +5,7 @@ mod cluster;
 mod documents;
 mod ids;
 mod registry;
+mod stock;
 mod traffic;
 
 use std::process::ExitCode;
@@ -24,6 +25,9 @@ pub(crate) enum Command {
     Documents(documents::Command),
     #[command(flatten)]
     Traffic(traffic::Command),
+    /// Run flash sales: stock, tickets and winners.
+    #[command(subcommand)]
+    Stock(stock::Command),
     #[command(flatten)]
     Access(access::Command),
     #[command(flatten)]
@@ -51,6 +55,7 @@ impl Command {
             Self::Registry(command) => command.run(remote).await,
             Self::Documents(command) => command.run(remote).await,
             Self::Traffic(command) => command.run(remote).await,
+            Self::Stock(command) => command.run(remote).await,
             Self::Access(command) => command.run(remote).await,
             Self::Cluster(command) => command.run(remote).await,
         }

@@ -91,6 +91,7 @@ impl Assembly {
         let _registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);
         features::traffic::add(&mut self, &documents);
+        let _stock = features::stock::add(&mut self);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);
         let cluster = Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts);

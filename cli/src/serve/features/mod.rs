@@ -3,5 +3,6 @@
 pub(super) mod documents;
 pub(super) mod ids;
 pub(super) mod registry;
+pub(super) mod stock;
 pub(super) mod tls;
 pub(super) mod traffic;

@@ -1,0 +1,18 @@
+//! Wires stock.
+
+use std::sync::Arc;
+
+use floodwall_limits::stock::Stocks;
+
+use crate::serve::Assembly;
+
+pub(crate) fn add(server: &mut Assembly) -> Arc<Stocks> {
+    let Assembly { mirror, audit, servers, peers, metrics, .. } = server;
+    let stocks = Stocks::new(mirror.clone(), audit.clone(), servers.clone(), peers.clone(), metrics);
+    server.views.push(stocks.view());
+    let watched = stocks.clone();
+    server.alerts.push(Box::new(move || watched.alerts()));
+    server.task(|stop| stocks.clone().run(stop));
+    floodwall_api::stock::mount(&mut server.doors, stocks.clone());
+    stocks
+}
