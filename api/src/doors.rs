@@ -12,6 +12,7 @@ use tonic::service::RoutesBuilder;
 use tower::Service;
 use utoipa_axum::router::OpenApiRouter;
 
+use crate::front::Bridge;
 use crate::{Holds, rest};
 
 /// The handlers mounted so far.
@@ -21,17 +22,21 @@ pub struct Doors {
     unversioned: Router,
     grpc: RoutesBuilder,
     grpc_names: Vec<&'static str>,
+    /// Those of other systems' gRPC services, for reflection.
+    descriptors: Vec<&'static [u8]>,
+    bridges: Vec<Bridge>,
     holds: Holds,
 }
 
 impl Doors {
     /// No handlers yet. Long polls and streams will be ended through `holds`.
     pub fn new(holds: Holds) -> Self {
-        let (rest, unversioned, grpc, grpc_names) = Default::default();
-        Self { rest, unversioned, grpc, grpc_names, holds }
+        let (rest, unversioned, grpc, grpc_names, descriptors, bridges) = Default::default();
+        Self { rest, unversioned, grpc, grpc_names, descriptors, bridges, holds }
     }
 
-    pub(crate) fn holds(&self) -> Holds {
+    /// What keeps calls open.
+    pub fn holds(&self) -> Holds {
         self.holds.clone()
     }
 
@@ -44,7 +49,22 @@ impl Doors {
         self.unversioned = std::mem::take(&mut self.unversioned).merge(routes);
     }
 
-    pub(crate) fn grpc<S>(&mut self, service: S)
+    /// Mounts another system's HTTP protocol.
+    pub fn bridge(&mut self, bridge: Bridge) {
+        self.bridges.push(bridge);
+    }
+
+    pub(crate) fn take_bridges(&mut self) -> Vec<Bridge> {
+        std::mem::take(&mut self.bridges)
+    }
+
+    /// Makes reflection describe another system's gRPC package.
+    pub fn describe_grpc(&mut self, descriptors: &'static [u8]) {
+        self.descriptors.push(descriptors);
+    }
+
+    /// Mounts a gRPC service, whose every call needs a token.
+    pub fn grpc<S>(&mut self, service: S)
     where
         S: Service<http::Request<Body>, Error = Infallible> + NamedService + Clone + Send + Sync + 'static,
         S::Response: IntoResponse,
@@ -60,10 +80,11 @@ impl Doors {
         for name in &self.grpc_names {
             health.set_service_status(name, tonic_health::ServingStatus::Serving).await;
         }
+        let mut descriptors = std::mem::take(&mut self.descriptors);
+        descriptors.extend([floodwall_proto::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET]);
         let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(floodwall_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            let builder = tonic_reflection::server::Builder::configure();
+            descriptors.iter().fold(builder, |builder, set| builder.register_encoded_file_descriptor_set(set))
         };
         self.grpc(health_service);
         self.grpc(reflection().build_v1().expect("the descriptors come from the build"));

@@ -42,7 +42,8 @@ where
     Ok(Response::new(holds.stream(&caller, replies.map_err(status)?).map_err(status).boxed()))
 }
 
-pub(crate) fn status(problem: Problem) -> Status {
+/// The gRPC status for a problem.
+pub fn status(problem: Problem) -> Status {
     let code = match problem.kind {
         ProblemKind::Invalid | ProblemKind::TooLarge => Code::InvalidArgument,
         ProblemKind::Unauthenticated => Code::Unauthenticated,

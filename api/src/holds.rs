@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use floodwall_access::Caller;
 use floodwall_model::{Problem, ProblemKind, Revision};
-use floodwall_store::Mirror;
+use floodwall_store::{Health, Mirror};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -73,6 +73,17 @@ impl Holds {
             }
         })
         .await
+    }
+
+    /// `revision`, or the latest if this store never gave it out, as when a client comes over from another system.
+    pub async fn known_revision(&self, revision: Revision) -> Result<Revision, Problem> {
+        // A server that is merely behind, and knows it, must not serve what is older than the client has.
+        if let Err(behind) = self.mirror.reach(revision).await
+            && self.mirror.health() == Health::Stale
+        {
+            return Err(behind.into());
+        }
+        Ok(revision.min(self.mirror.revision()))
     }
 
     /// `items`, until they end or the caller is cut off, which gives a last error.

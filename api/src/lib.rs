@@ -17,6 +17,13 @@ mod rest;
 pub mod stock;
 pub mod traffic;
 
+/// What the handlers of other systems' protocols are built from.
+pub mod bridging {
+    pub use crate::front::{Bridge, Deliberate, Origin, TokenPlace, take_caller};
+    pub use crate::grpc::status;
+    pub use crate::rest::{Authenticated, Encoded, Failure, Json, Path, RawBody, Reply};
+}
+
 pub use doors::Doors;
 pub use front::{Front, Port, Tls};
 pub use holds::Holds;

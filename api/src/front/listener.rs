@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -112,19 +113,23 @@ type Ended = Result<(), Box<dyn Error + Send + Sync>>;
 impl Host {
     async fn welcome(self: Arc<Self>, socket: TcpStream, stop: CancellationToken) -> Ended {
         tune(&socket)?;
+        let from = socket.peer_addr()?.ip().to_canonical();
         match self.tls.clone() {
             // Boxed, so that plain connections do not carry its size.
             Some(tls) => {
-                Box::pin(async { self.converse(timeout(FIRST_WORD_WITHIN, tls.accept(socket)).await??, stop).await })
-                    .await
+                Box::pin(async {
+                    self.converse(timeout(FIRST_WORD_WITHIN, tls.accept(socket)).await??, from, stop).await
+                })
+                .await
             }
-            None => self.converse(socket, stop).await,
+            None => self.converse(socket, from, stop).await,
         }
     }
 
     async fn converse(
         self: Arc<Self>,
         io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        from: IpAddr,
         stop: CancellationToken,
     ) -> Ended {
         let has_spoken = Arc::new(AtomicBool::new(false));
@@ -132,7 +137,7 @@ impl Host {
         let service = service_fn(move |request: http::Request<_>| {
             spoke.store(true, Ordering::Relaxed);
             let host = host.clone();
-            async move { Ok::<_, Infallible>(host.front.handle(request.map(Body::new)).await) }
+            async move { Ok::<_, Infallible>(host.front.handle(request.map(Body::new), from).await) }
         });
         let mut connection = pin!(self.protocols.serve_connection(TokioIo::new(io), service));
         let until_stopped = async {

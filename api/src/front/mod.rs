@@ -1,12 +1,15 @@
 //! What every call passes before it reaches a handler.
 //!
 //! A call needs a token unless [`Door::of`] names it as open, so a new handler is closed by default.
+//! A [`Bridge`] has no open call.
 
+mod bridge;
 mod listener;
 mod pressure;
 mod record;
 mod tls;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,9 +25,11 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 use prometheus_client::registry::Registry;
 use tower::Service;
 
+pub use self::bridge::{Bridge, Origin, TokenPlace};
 pub use self::listener::Port;
 use self::pressure::Pressure;
 pub(crate) use self::record::Cause;
+pub use self::record::Deliberate;
 use self::record::{Call, Recorder};
 pub(crate) use self::tls::PEER_NAME;
 pub use self::tls::Tls;
@@ -43,6 +48,8 @@ enum Door {
     Grpc,
     /// The dashboard, which has its own sign-in.
     Pages,
+    /// The bridge at this place in [`Front::bridges`].
+    Bridge(usize),
 }
 
 /// What a call must show.
@@ -50,11 +57,16 @@ enum Proof {
     Token,
     /// The secret that only servers know.
     PeerSecret,
+    /// A token, from where a bridge's clients put it.
+    Bridged(Result<String, Problem>),
     Nothing,
 }
 
 impl Door {
-    fn of(request: &Request) -> (Self, Proof) {
+    fn of(request: &Request, bridges: &[Bridge]) -> (Self, Proof) {
+        if let Some(place) = bridges.iter().position(|bridge| request.uri().path().starts_with(bridge.prefix)) {
+            return (Self::Bridge(place), Proof::Bridged(bridges[place].token(request).map(String::from)));
+        }
         let content_type = request.headers().get(header::CONTENT_TYPE);
         let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
         match request.uri().path() {
@@ -78,6 +90,7 @@ pub struct Front {
     rest: Router,
     grpc: Router,
     pages: Router,
+    bridges: Vec<Bridge>,
 }
 
 impl Front {
@@ -92,13 +105,15 @@ impl Front {
     ) -> Self {
         let (recorder, pressure) = (Recorder::new(&mut metrics), Pressure::new(&mut metrics));
         crate::cluster::mount_probes(&mut doors, metrics);
+        let name_routes = |bridge: Bridge| Bridge { routes: record::name_routes(bridge.routes), ..bridge };
+        let bridges = doors.take_bridges().into_iter().map(name_routes).collect();
         let (rest, grpc) = doors.finish().await;
         let (rest, pages) = (record::name_routes(rest), record::name_routes(pages));
-        Self { access, servers, mirror, recorder, pressure, rest, grpc: grpc.with_state(()), pages }
+        Self { access, servers, mirror, recorder, pressure, rest, grpc: grpc.with_state(()), pages, bridges }
     }
 
-    async fn handle(&self, mut request: Request) -> Response {
-        let (door, proof) = Door::of(&request);
+    async fn handle(&self, mut request: Request, from: IpAddr) -> Response {
+        let (door, proof) = Door::of(&request, &self.bridges);
         let traceparent = text(request.headers(), &TRACEPARENT);
         let id = traceparent.and_then(RequestId::from_traceparent).unwrap_or_else(RequestId::random);
         let call =
@@ -116,6 +131,10 @@ impl Front {
                     Door::Rest => &self.rest,
                     Door::Grpc => &self.grpc,
                     Door::Pages => &self.pages,
+                    Door::Bridge(place) => {
+                        request.extensions_mut().insert(Origin(from));
+                        &self.bridges[place].routes
+                    }
                 };
                 let Ok(response) = router.clone().call(request).await;
                 response
@@ -123,6 +142,10 @@ impl Front {
             Err(problem) if door == Door::Grpc => grpc::status(problem).into_http(),
             Err(problem) => Failure::from(problem).into_response(),
         };
+
+        if let Some(bridge) = self.bridge(door) {
+            response = bridge.translate(bridge.preflight(&call.method).unwrap_or(response));
+        }
 
         self.recorder.record(&call, was_admitted, &response);
         response.headers_mut().insert(REQUEST_ID, HeaderValue::from_str(id.as_str()).expect("it is hexadecimal"));
@@ -132,14 +155,27 @@ impl Front {
         response
     }
 
+    fn bridge(&self, door: Door) -> Option<&Bridge> {
+        if let Door::Bridge(place) = door { self.bridges.get(place) } else { None }
+    }
+
+    fn is_ordinary(&self, Call { door, method, uri, .. }: &Call) -> bool {
+        match self.bridge(*door) {
+            Some(bridge) => !(bridge.is_urgent)(method, uri.path()),
+            None => pressure::is_ordinary(method, uri.path()),
+        }
+    }
+
     async fn admit(&self, proof: Proof, headers: &HeaderMap, call: &Call) -> Result<Option<Caller>, Problem> {
-        if self.pressure.is_high() && pressure::is_ordinary(&call.method, call.uri.path()) {
+        if self.pressure.is_high() && self.is_ordinary(call) {
             Box::pin(self.pressure.take_turn()).await?;
         }
         match proof {
             Proof::Nothing => Ok(None),
             Proof::PeerSecret if self.servers.admits(bearer(headers)?) => Ok(None),
             Proof::PeerSecret => Err(Problem::new(ProblemKind::Unauthenticated, "only servers may call this")),
+            // Our own headers are not read here: behind a gateway they are the end user's.
+            Proof::Bridged(token) => self.access.authenticate(&token?, call.id).await.map(Some),
             Proof::Token => {
                 let caller = self.access.authenticate(bearer(headers)?, call.id).await?;
                 self.check_store(headers)?;
@@ -179,6 +215,6 @@ fn no_token() -> Problem {
 }
 
 /// The caller that the front has found for a request.
-pub(crate) fn take_caller(extensions: &mut Extensions) -> Result<Caller, Problem> {
+pub fn take_caller(extensions: &mut Extensions) -> Result<Caller, Problem> {
     extensions.remove().ok_or_else(no_token)
 }

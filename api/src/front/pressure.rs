@@ -38,6 +38,7 @@ pub(super) fn is_ordinary(method: &Method, path: &str) -> bool {
             let registers = *method == Method::PUT && route.starts_with("services/") && route.split('/').count() == 4;
             *method == Method::GET || registers || matches!(route, "ids" | "check") || route.ends_with("/take")
         }
+        None if path.starts_with("/envoy.") => true,
         None => {
             const FIRST: [&str; 7] = ["Heartbeat", "Deregister", "Extend", "Release", "Put", "Delete", "Ask"];
             path.starts_with("/floodwall.v1.") && !FIRST.iter().any(|name| path.ends_with(name))

@@ -25,6 +25,10 @@ use super::Door;
 #[derive(Clone)]
 pub(crate) struct Cause(pub(crate) Problem);
 
+/// Marks a 5xx reply that an operator has asked for, so that it is not logged as a fault.
+#[derive(Clone, Copy)]
+pub struct Deliberate;
+
 pub(super) struct Call {
     pub(super) door: Door,
     pub(super) id: RequestId,
@@ -133,7 +137,8 @@ fn http(call: &Call, response: &Response) -> (Labels, bool) {
     let method =
         ["GET", "PUT", "POST", "DELETE", "PATCH"].into_iter().find(|known| call.method == *known).unwrap_or("other");
     let route = template.map_or("other", MatchedPath::as_str).into();
-    (Labels { method, route, status: response.status().as_u16() }, response.status().is_server_error())
+    let is_ours = response.status().is_server_error() && response.extensions().get::<Deliberate>().is_none();
+    (Labels { method, route, status: response.status().as_u16() }, is_ours)
 }
 
 fn cause(response: &Response) -> Option<String> {

@@ -21,7 +21,7 @@ use crate::front::take_caller;
 const BODY_WITHIN: Duration = Duration::from_secs(30);
 
 /// The caller whose token the front has checked.
-pub(crate) struct Authenticated(pub(crate) Caller);
+pub struct Authenticated(pub Caller);
 
 impl<S: Sync> FromRequestParts<S> for Authenticated {
     type Rejection = Failure;
@@ -32,7 +32,7 @@ impl<S: Sync> FromRequestParts<S> for Authenticated {
 }
 
 /// The route's parameters, as a struct with a text field for each.
-pub(crate) struct Path<T>(pub(crate) T);
+pub struct Path<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Path<T> {
     type Rejection = Failure;
@@ -58,7 +58,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 }
 
 /// The body as it came, of at most `LIMIT` bytes.
-pub(crate) struct RawBody<const LIMIT: usize>(pub(crate) Bytes);
+pub struct RawBody<const LIMIT: usize>(pub Bytes);
 
 impl<S: Sync, const LIMIT: usize> FromRequest<S> for RawBody<LIMIT> {
     type Rejection = Failure;
@@ -79,7 +79,7 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for RawBody<LIMIT> {
 }
 
 /// A JSON body or reply. `Content-Type` is not asked for, since `curl -d` sends the wrong one.
-pub(crate) struct Json<T>(pub(crate) T);
+pub struct Json<T>(pub T);
 
 const JSON_LIMIT: usize = 256 * 1024;
 

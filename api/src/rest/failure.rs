@@ -12,7 +12,7 @@ use crate::front::Cause;
 pub(super) const PROBLEM_JSON: &str = "application/problem+json";
 
 /// What a REST handler fails with. Any room's error turns into one with `?`.
-pub(crate) struct Failure(Problem);
+pub struct Failure(Problem);
 
 impl<E: Into<Problem>> From<E> for Failure {
     fn from(error: E) -> Self {

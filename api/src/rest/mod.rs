@@ -11,12 +11,13 @@ use http::{HeaderValue, Method, StatusCode, Uri, header};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-pub(crate) use extract::{Authenticated, Json, Path, Query, RawBody};
-pub(crate) use failure::Failure;
-pub use failure::status_of;
+pub(crate) use extract::Query;
+pub use extract::{Authenticated, Json, Path, RawBody};
+pub use failure::{Failure, status_of};
 pub(crate) use openapi::describe;
 
-pub(crate) type Reply<T> = Result<T, Failure>;
+/// What a REST handler returns.
+pub type Reply<T> = Result<T, Failure>;
 
 /// The query of a call that takes nothing but a namespace.
 #[derive(Deserialize, IntoParams)]
@@ -50,7 +51,7 @@ impl<T> From<Vec<T>> for Items<T> {
 
 /// A reply whose JSON is already encoded.
 #[derive(Clone)]
-pub(crate) struct Encoded(pub(crate) Bytes);
+pub struct Encoded(pub Bytes);
 
 impl IntoResponse for Encoded {
     fn into_response(self) -> Response {
