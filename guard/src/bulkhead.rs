@@ -25,6 +25,8 @@ struct State {
     in_flight: u64,
     /// How many may be in flight for a call of each priority to join them.
     room: [u64; 3],
+    /// Under a limit of 0 nothing queues.
+    is_shut: bool,
     queue: BTreeMap<Turn, Waker>,
     arrivals: u64,
 }
@@ -36,14 +38,32 @@ pub(crate) struct Place {
     turn: Option<Turn>,
 }
 
+/// The places open to each priority.
+pub(crate) fn places(limit: f64, shares: [f64; 3]) -> [u64; 3] {
+    shares.map(|share| (limit * share + 1e-9).max(limit.min(1.0)) as u64)
+}
+
 impl Bulkhead {
     /// A bulkhead of `limit` places, which keeps the calls in `old` and its queue.
     pub fn new(limit: f64, shares: [f64; 3], old: Option<&Self>) -> Self {
         let bulkhead = old.cloned().unwrap_or_default();
         let mut state = bulkhead.0.lock();
-        state.room = shares.map(|share| (limit * share + 1e-9).max(limit.min(1.0)) as u64);
+        (state.room, state.is_shut) = (places(limit, shares), limit == 0.0);
         let_in_waiters(state);
         bulkhead
+    }
+
+    /// Gives it `places` for now. With none, calls may still queue.
+    pub fn resize(&self, places: u64) {
+        let mut state = self.0.lock();
+        state.room = [places; 3];
+        let_in_waiters(state);
+    }
+
+    /// The calls inside, and those in the queue.
+    pub fn occupancy(&self) -> (u64, u64) {
+        let state = self.0.lock();
+        (state.in_flight, state.queue.len() as u64)
     }
 
     /// A place inside, or else in the queue if fewer than `queue` are waiting.
@@ -52,7 +72,7 @@ impl Bulkhead {
         let turn = if state.has_room(priority) {
             state.in_flight += 1;
             None
-        } else if state.queue.len() < queue && state.room[2] > 0 {
+        } else if state.queue.len() < queue && !state.is_shut {
             state.arrivals += 1;
             let turn = (Reverse(priority), state.arrivals);
             state.queue.insert(turn, Waker::noop().clone());

@@ -1,7 +1,8 @@
 //! What an application tells the guard about a call, before and after.
 
 /// Who is refused first when a limit nears.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Priority {
     /// Refused first, such as a prefetch or a batch job.
     Low,

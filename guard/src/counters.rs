@@ -19,6 +19,12 @@ const MAX_SHARDS: usize = 256;
 /// Keeps a flood of new keys from turning each call into a scan.
 const SWEEP_EVERY: u64 = 100 * MILLISECOND;
 
+/// `key`, or its hash if it is too long to keep.
+#[inline]
+pub(crate) fn short_key(key: &str) -> CompactString {
+    if key.len() > MAX_NAME_BYTES { format_compact!("{:032x}", xxh3_128(key.as_bytes())) } else { key.into() }
+}
+
 pub(crate) trait Counter {
     /// Whether it remembers nothing that a new one would not.
     fn is_idle(&self, now: u64) -> bool;
@@ -93,7 +99,7 @@ impl<C: Counter> Counters<C> {
 
     fn with_key<T>(&self, key: &str, now: u64, make: impl FnOnce() -> C, act: impl FnOnce(&C) -> T) -> T {
         if key.len() > MAX_NAME_BYTES {
-            return self.with_key(&format_compact!("{:032x}", xxh3_128(key.as_bytes())), now, make, act);
+            return self.with_key(&short_key(key), now, make, act);
         }
         if let Some(counter) = self.named.get(key) {
             return act(counter);

@@ -21,6 +21,7 @@ mod bulkhead;
 mod call;
 mod clock;
 mod counters;
+pub mod fleet;
 mod guard;
 mod overload;
 pub mod rate;

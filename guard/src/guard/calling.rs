@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -47,8 +47,9 @@ impl Guard {
     pub async fn enter<'a>(&self, call: impl Into<Call<'a>>) -> Result<Permit, Refusal> {
         let call = call.into();
         let mut passage = self.passage(&call);
+        let mut progress = passage.advance(&call, true)?;
         loop {
-            match passage.advance(&call, true)? {
+            match progress {
                 Progress::Admitted(now) => return Ok(Permit::new(passage, now)),
                 Progress::Paced(wait) => tokio::time::sleep(wait).await,
                 Progress::Queued(patience) => {
@@ -56,7 +57,14 @@ impl Guard {
                         return Err(passage.give_up(&call));
                     }
                 }
+                Progress::Asking(mut pending) => {
+                    let answer =
+                        tokio::time::timeout(pending.patience(), poll_fn(|context| pending.poll(context))).await;
+                    progress = passage.resume(&call, answer.unwrap_or_else(|_| pending.give_up()))?;
+                    continue;
+                }
             }
+            progress = passage.advance(&call, true)?;
         }
     }
 
@@ -157,13 +165,20 @@ impl Guard {
 
     fn admit(&self, call: &Call, may_wait: bool) -> Result<Permit, Refusal> {
         let mut passage = self.passage(call);
+        let mut progress = passage.advance(call, may_wait)?;
         loop {
-            match passage.advance(call, may_wait)? {
+            match progress {
                 Progress::Admitted(now) => return Ok(Permit::new(passage, now)),
                 Progress::Paced(wait) => thread::sleep(wait),
-                Progress::Queued(patience) if park_for_place(&passage, patience) => {}
+                Progress::Queued(patience) if park(patience, |context| passage.poll_place(context)).is_some() => {}
                 Progress::Queued(_) => return Err(passage.give_up(call)),
+                Progress::Asking(mut pending) => {
+                    let answer = park(pending.patience(), |context| pending.poll(context));
+                    progress = passage.resume(call, answer.unwrap_or_else(|| pending.give_up()))?;
+                    continue;
+                }
             }
+            progress = passage.advance(call, may_wait)?;
         }
     }
 
@@ -178,8 +193,8 @@ fn conclude<T, E>(permit: Permit, result: Result<T, E>, counts: impl FnOnce(&E) 
     result.map_err(Failure::Error)
 }
 
-/// Whether the queued call was let in within `patience`.
-fn park_for_place(passage: &Passage, patience: Duration) -> bool {
+/// Blocks the thread until `poll` is ready, or `patience` is over.
+fn park<T>(patience: Duration, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Option<T> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -190,9 +205,10 @@ fn park_for_place(passage: &Passage, patience: Duration) -> bool {
 
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let started = Instant::now();
-    while passage.poll_place(&mut Context::from_waker(&waker)).is_pending() {
-        let Some(left) = patience.checked_sub(started.elapsed()) else { return false };
-        thread::park_timeout(left);
+    loop {
+        if let Poll::Ready(result) = poll(&mut Context::from_waker(&waker)) {
+            return Some(result);
+        }
+        thread::park_timeout(patience.checked_sub(started.elapsed())?);
     }
-    true
 }

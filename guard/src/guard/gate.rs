@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::Shared;
 use crate::breaker::Breaker;
 use crate::bulkhead::{Bulkhead, Place};
 use crate::clock::nanos;
 use crate::counters::Counters;
+use crate::fleet::{Allowance, Decision, Pending};
 use crate::overload::Shedder;
 use crate::rate::{Demand, Denied, Limiter};
 use crate::rule::{Concurrency, Counting, Kind};
-use crate::{Call, Clock, Reason, Refusal, Rule, Sensor};
+use crate::{Call, Reason, Refusal, Rule};
 
 /// The retry hint where nothing says when there will be room.
 pub(super) const RETRY_SOON: Duration = Duration::from_secs(1);
+const FULL: Verdict = Verdict::Refuse(Reason::Bulkhead, Some(RETRY_SOON));
 
 pub(super) struct Gate {
     pub name: Arc<str>,
@@ -26,11 +29,17 @@ pub(super) struct Gate {
 }
 
 pub(super) enum Check {
-    Access { listed: HashSet<String>, allowing: bool, anonymous: bool },
+    Access {
+        listed: HashSet<String>,
+        allowing: bool,
+        anonymous: bool,
+    },
     Breaker(Breaker),
     Overload(Shedder),
     Rate(Box<Limiter>),
     Concurrency(Box<Bulkheads>),
+    /// A rate or concurrency rule that is counted elsewhere.
+    Fleet(Arc<Allowance>),
     Timeout(u64),
 }
 
@@ -63,6 +72,8 @@ pub(super) enum Verdict {
     Paced(Duration),
     /// Pass when the place just taken is inside, if that is within this long.
     Queued(Duration),
+    /// The rule's owner is being asked.
+    Asking(Pending),
     Refuse(Reason, Option<Duration>),
 }
 
@@ -75,11 +86,24 @@ pub(super) struct Holds {
     pub places: SmallVec<[Place; 1]>,
 }
 
+impl Holds {
+    fn take(&mut self, place: Place, rule: &Concurrency) -> Verdict {
+        let verdict = if place.is_queued() { Verdict::Queued(rule.max_wait()) } else { Verdict::Pass };
+        self.places.push(place);
+        verdict
+    }
+}
+
 impl Gate {
     /// Takes over the state of `old`, the rule of the same name, if that was of the same kind and resource.
-    pub fn new(name: Arc<str>, rule: Rule, old: Option<&Self>, clock: &Clock, sensor: &Sensor) -> Self {
+    pub fn new(name: Arc<str>, rule: Rule, old: Option<&Self>, guard: &Shared) -> Self {
+        let Shared { clock, sensor, member, .. } = guard;
         let old = old.filter(|old| old.rule.resource() == rule.resource()).map(|old| &old.check);
         let check = match (rule.kind(), old) {
+            _ if let Some(member) = member.as_ref().filter(|member| member.shares_count_of(&rule)) => {
+                let old = if let Some(Check::Fleet(old)) = old { Some(old) } else { None };
+                Check::Fleet(Allowance::new(member, &name, &rule, old))
+            }
             (Kind::Access(access), _) => Check::Access {
                 listed: access.listed().iter().cloned().collect(),
                 allowing: access.allow.is_some(),
@@ -104,13 +128,13 @@ impl Gate {
 
     /// Gates that use nothing up come first, and a call waits for its turn before it takes up a place.
     pub fn rank(&self) -> u8 {
-        match self.check {
-            Check::Access { .. } => 0,
-            Check::Breaker(_) => 1,
-            Check::Overload(_) => 2,
-            Check::Rate(_) => 3,
-            Check::Concurrency(_) => 4,
-            Check::Timeout(_) => 5,
+        match self.rule.kind() {
+            Kind::Access(_) => 0,
+            Kind::Breaker(_) => 1,
+            Kind::Overload(_) => 2,
+            Kind::Rate(_) => 3,
+            Kind::Concurrency(_) => 4,
+            Kind::Timeout(_) => 5,
         }
     }
 
@@ -137,7 +161,7 @@ impl Gate {
     #[inline]
     pub fn judge(&self, step: usize, role: Role, call: &Call, may_wait: bool, now: u64, holds: &mut Holds) -> Verdict {
         if role == Role::Related {
-            return self.count_related(call, holds);
+            return self.count_related(call, now, holds);
         }
         let Some(demand) = self.demand(call, may_wait) else { return Verdict::Pass };
         let token = match &self.check {
@@ -160,30 +184,46 @@ impl Gate {
                 Err(denied) => return denied.into(),
             },
             Check::Concurrency(limit) => return self.enter_bulkhead(role, limit, demand, now, holds),
+            Check::Fleet(allowance) => {
+                let demand = Demand { may_wait: may_wait && !self.rule.is_shadow(), ..demand };
+                return self.accept(step, allowance.decide(demand, now), holds);
+            }
             Check::Timeout(_) => 0,
         };
         holds.tokens.push((step, token));
         Verdict::Pass
     }
 
+    /// Adds what a fleet-wide rule has given a call to its `holds`.
+    pub fn accept(&self, step: usize, decision: Decision, holds: &mut Holds) -> Verdict {
+        match (decision, self.rule.kind()) {
+            (Decision::Permit(grant), _) if grant.wait > 0 && !self.rule.is_shadow() => Verdict::Paced(grant.wait()),
+            (Decision::Permit(grant), _) => {
+                holds.tokens.push((step, grant.receipt));
+                Verdict::Pass
+            }
+            (Decision::Place(place), Kind::Concurrency(rule)) => holds.take(place, rule),
+            (Decision::Later(pending), _) => Verdict::Asking(pending),
+            (Decision::Denied(denied), Kind::Rate(_)) => denied.into(),
+            (Decision::Denied(_) | Decision::Place(_), _) => FULL,
+        }
+    }
+
     fn enter_bulkhead(&self, role: Role, limit: &Bulkheads, demand: Demand, now: u64, holds: &mut Holds) -> Verdict {
-        const FULL: Verdict = Verdict::Refuse(Reason::Bulkhead, Some(RETRY_SOON));
         let Bulkheads { rule, counters } = limit;
         if role == Role::Yielding {
             return if counters.shared.has_room(demand.priority) { Verdict::Pass } else { FULL };
         }
         let queue = if demand.may_wait && !self.rule.is_shadow() { rule.queue() } else { 0 };
         let make = || bulkhead(&self.rule, rule, rule.limit.0, None);
-        let Some(place) = counters.with(demand.key, now, make, |it| it.enter(demand.priority, queue)) else {
-            return FULL;
-        };
-        let verdict = if place.is_queued() { Verdict::Queued(rule.max_wait()) } else { Verdict::Pass };
-        holds.places.push(place);
-        verdict
+        counters
+            .with(demand.key, now, make, |it| it.enter(demand.priority, queue))
+            .map_or(FULL, |place| holds.take(place, rule))
     }
 
-    fn count_related(&self, call: &Call, holds: &mut Holds) -> Verdict {
+    fn count_related(&self, call: &Call, now: u64, holds: &mut Holds) -> Verdict {
         match &self.check {
+            Check::Fleet(allowance) => holds.places.extend(allowance.count_related(call.cost, now)),
             Check::Rate(limiter) => limiter.charge(None, call.cost as f64),
             Check::Concurrency(limit) => holds.places.push(limit.counters.shared.force()),
             _ => {}

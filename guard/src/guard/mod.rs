@@ -19,6 +19,7 @@ pub use permit::Permit;
 use rulebook::Rulebook;
 use stripe::Stripes;
 
+use crate::fleet::Member;
 use crate::stats::{Backlog, Second, Stats};
 use crate::{BreakerState, Clock, Load, Rule, Sensor};
 
@@ -35,6 +36,7 @@ struct Shared {
     undrained: AtomicU64,
     clock: Clock,
     sensor: Sensor,
+    member: Option<Member>,
 }
 
 impl Guard {
@@ -45,10 +47,19 @@ impl Guard {
 
     /// A guard on a clock and a sensor of your choosing, as for a test.
     pub fn with(clock: Clock, sensor: Sensor) -> Self {
+        Self::build(clock, sensor, None)
+    }
+
+    /// A guard whose fleet-wide rules are counted through `member`, which serves no other guard.
+    pub fn in_fleet(member: &Member) -> Self {
+        Self::build(member.clock().clone(), Sensor::system(), Some(member.clone()))
+    }
+
+    fn build(clock: Clock, sensor: Sensor, member: Option<Member>) -> Self {
         let backlog = Arc::new(Backlog::new(clock.unix_origin()));
         let stripes = Stripes::new(&clock, &backlog);
         let undrained = backlog.second_of(clock.now()).into();
-        Self(Arc::new(Shared { stripes, rules: Mutex::default(), backlog, undrained, clock, sensor }))
+        Self(Arc::new(Shared { stripes, rules: Mutex::default(), backlog, undrained, clock, sensor, member }))
     }
 
     /// Replaces all rules. Each call sees either the old ones or the new, never a mix.
@@ -69,7 +80,7 @@ impl Guard {
     pub fn load(&self, rules: impl IntoIterator<Item = (impl AsRef<str>, Rule)>) {
         let rules = rules.into_iter().map(|(name, rule)| (name.as_ref().into(), rule)).collect();
         let mut current = self.0.rules.lock();
-        *current = Arc::new(current.successor(rules, &self.0.clock, &self.0.sensor));
+        *current = Arc::new(current.successor(rules, &self.0));
         self.0.stripes.switch_to(&current);
     }
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::Shared;
 use super::gate::{Gate, Role};
+use crate::Rule;
 use crate::rule::WHOLE_PROCESS;
-use crate::{Clock, Rule, Sensor};
 
 #[derive(Default)]
 pub(super) struct Rulebook {
@@ -30,12 +31,12 @@ impl PartialEq for Step {
 
 impl Rulebook {
     /// The book that follows this one. An unchanged rule keeps its very gate, so it misses no call.
-    pub fn successor(&self, rules: BTreeMap<Arc<str>, Rule>, clock: &Clock, sensor: &Sensor) -> Self {
+    pub fn successor(&self, rules: BTreeMap<Arc<str>, Rule>, guard: &Shared) -> Self {
         let mut next = Self::default();
         for (name, rule) in rules {
             let gate = match self.gates.get(&name) {
                 Some(old) if old.rule == rule => old.clone(),
-                old => Arc::new(Gate::new(name.clone(), rule, old.map(Arc::as_ref), clock, sensor)),
+                old => Arc::new(Gate::new(name.clone(), rule, old.map(Arc::as_ref), guard)),
             };
             match gate.rule.kind().counting().and_then(|counting| counting.related.as_deref()) {
                 Some(related) => {

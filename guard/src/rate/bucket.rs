@@ -8,7 +8,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{Demand, Denied, Grant};
+use super::{Demand, Denied, Grant, Size};
+use crate::Priority;
 use crate::clock::{MILLISECOND, nanos};
 use crate::rule::{Algorithm, Rate};
 
@@ -17,7 +18,7 @@ const TICKS: u64 = 16;
 /// Timers cannot time a shorter wait, so a leaky bucket lets a call go this much before its turn.
 const SLACK: u64 = MILLISECOND * TICKS;
 
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     paid_at: AtomicU64,
     /// Ticks for a permit, when warm.
     interval: f64,
@@ -88,8 +89,7 @@ impl Bucket {
                     if let Some(warmth) = &self.warmth {
                         warmth.earn(price, now, next - now);
                     }
-                    let wait = if self.paced && debt > SLACK { debt / TICKS } else { 0 };
-                    return Ok(Grant { wait, receipt: price });
+                    return Ok(self.grant(price, debt));
                 }
                 Err(moved) => paid_at = moved,
             }
@@ -134,8 +134,18 @@ impl Bucket {
         }
     }
 
+    #[inline]
+    fn grant(&self, price: u64, debt: u64) -> Grant {
+        Grant { wait: if self.paced && debt > SLACK { debt / TICKS } else { 0 }, receipt: price }
+    }
+
     fn debt(&self, now: u64) -> u64 {
         self.paid_at.load(Relaxed).saturating_sub(now * TICKS)
+    }
+
+    fn price(&self, permits: f64, now: u64, debt: u64) -> u64 {
+        let share = |warmth: &Warmth| warmth.cold_share + (1.0 - warmth.cold_share) * warmth.level(now, debt);
+        (permits * self.interval / self.warmth.as_deref().map_or(1.0, share)) as u64
     }
 
     /// The price of `demand`, if it may be taken on top of `debt`. With no debt, any cost that ever fits may.
@@ -144,14 +154,8 @@ impl Bucket {
         if demand.cost > self.max_cost {
             return Err(Denied::NeverFits);
         }
-        let price = match &self.warmth {
-            None if demand.cost == 1 => self.unit_price,
-            None => (demand.cost as f64 * self.interval) as u64,
-            Some(warmth) => {
-                let share = warmth.cold_share + (1.0 - warmth.cold_share) * warmth.level(now, debt);
-                (demand.cost as f64 * self.interval / share) as u64
-            }
-        };
+        let plain = demand.cost == 1 && self.warmth.is_none();
+        let price = if plain { self.unit_price } else { self.price(demand.cost as f64, now, debt) };
         let room = self.room[demand.priority as usize];
         let tolerated = match self.paced {
             false => room.saturating_sub(price),
@@ -163,5 +167,54 @@ impl Bucket {
         } else {
             Err(Denied::RetryAfter(Duration::from_nanos((debt - tolerated).div_ceil(TICKS))))
         }
+    }
+}
+
+/// Counting in batches, for a fleet.
+impl Bucket {
+    pub fn size(&self, now: u64) -> Size {
+        let interval = self.price(1.0, now * TICKS, self.debt(now)).max(1) as f64 / TICKS as f64;
+        let spacing = if self.paced { interval as u64 } else { 0 };
+        Size { capacity: self.room[2] as f64 / self.interval, largest: self.max_cost, interval, spacing, ends: None }
+    }
+
+    /// The permits within reach if the bucket is at least `ahead` deep.
+    pub fn available(&self, priority: Priority, ahead: u64, now: u64) -> u64 {
+        let deepened = ((ahead * TICKS) as f64 / self.room[2] as f64).max(1.0);
+        let (room, debt) = ((self.room[priority as usize] as f64 * deepened) as u64, self.debt(now));
+        let price = self.price(1.0, now * TICKS, debt).max(1);
+        room.checked_sub(debt).map_or(0, |left| left / price + u64::from(self.paced))
+    }
+
+    /// Adds debt, even past an empty bucket.
+    pub fn spend(&self, permits: f64, now: u64) -> Grant {
+        let (debt, now) = (self.debt(now), now * TICKS);
+        let price = self.price(permits, now, debt);
+        self.paid_at.update(Relaxed, Relaxed, |at| at.max(now).saturating_add(price));
+        self.warmth.iter().for_each(|warmth| warmth.earn(price, now, debt.saturating_add(price)));
+        self.grant(price, debt)
+    }
+
+    pub fn refund(&self, permits: f64) {
+        self.give_back((permits * self.interval) as u64);
+    }
+
+    pub fn set_used(&self, permits: f64, now: u64) {
+        self.paid_at.store((now * TICKS).saturating_add((permits * self.interval) as u64), Relaxed);
+    }
+
+    /// The instant at which it is full again.
+    pub fn full_at(&self) -> u64 {
+        self.paid_at.load(Relaxed) / TICKS
+    }
+
+    /// Makes it full again at `instant`, or when an empty one would be if that is sooner.
+    pub fn set_full_at(&self, instant: u64, now: u64) {
+        let latest = (now * TICKS).saturating_add(self.room[2]).saturating_add(self.unit_price);
+        self.paid_at.store(instant.saturating_mul(TICKS).min(latest), Relaxed);
+    }
+
+    pub fn empty_at(&self, instant: u64) {
+        self.paid_at.store((instant * TICKS).saturating_add(if self.paced { 0 } else { self.room[2] }), Relaxed);
     }
 }

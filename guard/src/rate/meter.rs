@@ -7,7 +7,7 @@ use crate::Clock;
 use crate::counters::Counter;
 use crate::rule::{Algorithm, Rate};
 
-pub(super) enum Meter {
+pub(crate) enum Meter {
     Bucket(Bucket),
     Window(Window),
 }

@@ -1,12 +1,15 @@
 //! The rate algorithms on their own, for counting outside a [`Guard`](crate::Guard).
 
+mod batches;
 mod bucket;
 mod meter;
 mod window;
 
 use std::time::Duration;
 
-use meter::Meter;
+pub use batches::Usage;
+pub(crate) use batches::{Size, round_by_chance};
+pub(crate) use meter::Meter;
 
 use crate::counters::Counters;
 use crate::rule::Rate;
@@ -79,17 +82,19 @@ pub struct Limiter {
     meters: Counters<Meter>,
     rate: Rate,
     clock: Clock,
+    /// When every count was empty, for a limiter that has taken over from one that it knows nothing of.
+    emptied_at: Option<u64>,
 }
 
 impl Limiter {
     /// A limiter with nothing used.
     pub fn new(rate: &Rate, clock: Clock) -> Self {
-        Self::build(rate, clock, None)
+        Self::build(rate, clock, None, None)
     }
 
     /// A limiter for an edited rule, in which what this one has used stays used.
     pub fn changed_to(&self, rate: &Rate) -> Self {
-        Self::build(rate, self.clock.clone(), Some(&self.meters))
+        Self::build(rate, self.clock.clone(), Some(&self.meters), self.emptied_at)
     }
 
     /// Takes all the permits asked for, or none.
@@ -109,14 +114,6 @@ impl Limiter {
         self.with(key, now, |meter| meter.charge(permits, now));
     }
 
-    /// The permits in use under each busy key, and under none. [`Limiter::charge`] restores them in a new limiter.
-    pub fn usage(&self) -> Vec<(Option<String>, f64)> {
-        let now = self.clock.now();
-        let mut usage = vec![(None, self.meters.shared.used(now))];
-        self.meters.each_busy_key(now, |key, meter| usage.push((Some(key.to_owned()), meter.used(now))));
-        usage
-    }
-
     #[inline]
     pub(crate) fn take_at(&self, demand: Demand, now: u64) -> Result<Grant, Denied> {
         self.with(demand.key, now, |meter| meter.take(&demand, now))
@@ -128,17 +125,18 @@ impl Limiter {
     }
 
     #[inline]
-    fn with<T>(&self, key: Option<&str>, now: u64, act: impl FnOnce(&Meter) -> T) -> T {
-        self.meters.with(key, now, || Meter::new(&self.rate, self.rate.limit.0, &self.clock), act)
+    pub(crate) fn with<T>(&self, key: Option<&str>, now: u64, act: impl FnOnce(&Meter) -> T) -> T {
+        let make = || Meter::new(&self.rate, self.rate.limit.0, &self.clock).emptied(self.emptied_at);
+        self.meters.with(key, now, make, act)
     }
 
-    fn build(rate: &Rate, clock: Clock, old: Option<&Counters<Meter>>) -> Self {
+    fn build(rate: &Rate, clock: Clock, old: Option<&Counters<Meter>>, emptied_at: Option<u64>) -> Self {
         let now = clock.now();
         let meters = Counters::new(&rate.counting, rate.limit.0, old, now, |limit, old| {
-            let meter = Meter::new(rate, limit, &clock);
+            let meter = Meter::new(rate, limit, &clock).emptied(emptied_at.filter(|_| old.is_none()));
             old.inspect(|old| meter.inherit(old, now));
             meter
         });
-        Self { meters, rate: rate.clone(), clock }
+        Self { meters, rate: rate.clone(), clock, emptied_at }
     }
 }

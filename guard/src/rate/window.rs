@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Demand, Denied, Grant};
-use crate::Clock;
+use super::{Demand, Denied, Grant, Size};
 use crate::clock::nanos;
 use crate::rule::{Algorithm, Rate};
+use crate::{Clock, Priority};
 
 const SLICES: u64 = 64;
 
-pub(super) struct Window {
+pub(crate) struct Window {
     log: Mutex<Log>,
     per: u64,
     /// For a fixed window, the offset that puts its edges on multiples of `per` in Unix time.
@@ -131,5 +131,60 @@ impl Window {
 
     fn slice(&self, instant: u64) -> u64 {
         instant / (self.per / SLICES)
+    }
+}
+
+/// Counting in batches, for a fleet.
+impl Window {
+    pub fn size(&self, now: u64) -> Size {
+        let (largest, ends) = (self.room[2], self.phase.map(|_| self.lapse_of(now)));
+        Size { capacity: largest as f64, largest, interval: self.per as f64 / largest as f64, spacing: 0, ends }
+    }
+
+    pub fn available(&self, priority: Priority, now: u64) -> u64 {
+        self.room[priority as usize].saturating_sub(self.used(now))
+    }
+
+    pub fn spend(&self, permits: u64, now: u64) -> Grant {
+        Grant { wait: 0, receipt: self.append(&mut self.log_at(now), self.lapse_of(now), permits) }
+    }
+
+    /// Adds new permits or forgets old ones.
+    pub fn set_used(&self, permits: u64, now: u64) {
+        let log = &mut *self.log_at(now);
+        for entry in &mut log.entries {
+            let forgotten = log.used.saturating_sub(permits).min(entry.permits);
+            entry.permits -= forgotten;
+            log.used -= forgotten;
+        }
+        if permits > log.used {
+            self.append(log, self.lapse_of(now), permits - log.used);
+        }
+    }
+
+    /// When permits lapse, and how many.
+    pub fn lapses(&self, now: u64) -> Vec<(u64, u64)> {
+        self.log_at(now).entries.iter().map(|entry| (entry.lapses, entry.permits)).collect()
+    }
+
+    pub fn set_lapses(&self, lapses: impl IntoIterator<Item = (u64, u64)>, now: u64) {
+        let (log, latest) = (&mut *self.log.lock(), self.lapse_of(now));
+        *log = Log::default();
+        for (lapses, permits) in lapses.into_iter().filter(|(lapses, _)| *lapses > now) {
+            self.append(log, if self.phase.is_some() { latest } else { lapses.min(latest) }, permits);
+        }
+    }
+
+    /// As if calls had come evenly at the limit until `instant`, so that room comes back evenly too.
+    pub fn empty_at(&self, instant: u64) {
+        const PARTS: u64 = 16;
+        let (limit, end) = (self.room[2], self.lapse_of(instant));
+        if self.phase.is_some() {
+            let gone = 1.0 - (end - instant) as f64 / self.per as f64;
+            self.set_lapses([(end, (limit as f64 * gone) as u64)], instant);
+        } else {
+            let part = |n| (instant + self.per / PARTS * n, limit * n / PARTS - limit * (n - 1) / PARTS);
+            self.set_lapses((1..=PARTS).map(part), instant);
+        }
     }
 }

@@ -89,6 +89,12 @@ impl Rate {
         if paced { span_or(&self.max_wait, DEFAULT_MAX_WAIT) } else { Duration::ZERO }
     }
 
+    /// Whether it remembers a minute or more, so that a fleet must not lose its counts.
+    pub fn is_quota(&self) -> bool {
+        let bursts = if self.limit.0 > 0.0 { (self.burst_at(self.limit.0) / self.limit.0).max(1.0) } else { 1.0 };
+        self.per().as_secs_f64() * bursts >= 60.0
+    }
+
     /// How many times slower a cold bucket is.
     pub fn cold_factor(&self) -> f64 {
         amount_or(self.cold_factor, 3.0)
@@ -227,6 +233,11 @@ impl Counting {
     /// How many keys or callers are counted apart.
     pub fn max_keys(&self) -> usize {
         amount_or(self.max_keys, 100_000.0) as usize
+    }
+
+    /// The limit for `key`, where `limit` is the rule's.
+    pub(crate) fn limit_for(&self, key: Option<&str>, limit: Amount) -> f64 {
+        key.and_then(|key| self.key_limits.as_ref()?.get(key)).unwrap_or(&limit).0
     }
 
     /// The shares of the limit open to low, normal and high priority.

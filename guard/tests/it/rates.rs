@@ -150,7 +150,7 @@ fn usage_restores_a_quota_in_a_new_limiter() {
         let keyed = |cost| Demand { key: Some("k"), ..Demand::of(cost) };
         let (old, new) = (limiter(fields.clone()).0, limiter(fields).0);
         old.take(keyed(7)).unwrap();
-        old.usage().iter().for_each(|(key, used)| new.charge(key.as_deref(), *used));
+        old.usage().iter().for_each(|usage| new.restore(usage));
         assert!(new.take(keyed(4)).is_err() && new.take(keyed(3)).is_ok(), "{algorithm}");
     }
 }
