@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use floodwall_model::TraceParent;
+
 /// Names one call. It is the caller's trace ID where there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId([u8; 32]);
@@ -9,25 +11,18 @@ pub struct RequestId([u8; 32]);
 impl RequestId {
     /// A new ID, in the form of a trace ID.
     pub fn random() -> Self {
-        let mut digits = [0; 32];
-        hex::encode_to_slice(fastrand::u128(1..).to_be_bytes(), &mut digits).expect("16 bytes make 32 digits");
-        Self(digits)
+        Self::of(fastrand::u128(1..))
     }
 
     /// The trace ID of a W3C `traceparent` header, unless the header is malformed.
     pub fn from_traceparent(header: &str) -> Option<Self> {
-        let mut fields = header.split('-');
-        let mut field = |length| {
-            let is_hex = |field: &&str| field.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-            fields.next().filter(|field| field.len() == length).filter(is_hex)
-        };
-        let (version, trace, parent, _flags) = (field(2)?, field(32)?, field(16)?, field(2)?);
-        let is_zero = |id: &str| id.bytes().all(|digit| digit == b'0');
-        // Later versions may add fields.
-        if version == "ff" || (version == "00" && fields.next().is_some()) || is_zero(trace) || is_zero(parent) {
-            return None;
-        }
-        trace.as_bytes().try_into().ok().map(Self)
+        TraceParent::parse(header).map(|parent| Self::of(parent.trace))
+    }
+
+    fn of(trace: u128) -> Self {
+        let mut digits = [0; 32];
+        hex::encode_to_slice(trace.to_be_bytes(), &mut digits).expect("16 bytes make 32 digits");
+        Self(digits)
     }
 
     /// The ID's 32 hexadecimal digits.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, FromArgMatches};
 use floodwall_client::Client;
 use floodwall_model::{Namespace, Problem, ProblemKind};
-use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -91,12 +91,33 @@ impl Remote {
         path: &[&str],
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        self.send_global(method, path, |request| prepare(request.query(&[("namespace", &self.namespace)]))).await
+        self.send_allowing(&[], method, path, prepare).await
+    }
+
+    /// As [`Self::send`], where a reply with one of `statuses` is an answer too.
+    pub(crate) async fn send_allowing(
+        &self,
+        statuses: &[StatusCode],
+        method: Method,
+        path: &[&str],
+        prepare: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        self.try_each(statuses, method, path, |request| prepare(request.query(&[("namespace", &self.namespace)]))).await
     }
 
     /// Calls a route that lies in no namespace.
     pub(crate) async fn send_global(
         &self,
+        method: Method,
+        path: &[&str],
+        prepare: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        self.try_each(&[], method, path, prepare).await
+    }
+
+    async fn try_each(
+        &self,
+        answers: &[StatusCode],
         method: Method,
         path: &[&str],
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
@@ -107,7 +128,9 @@ impl Remote {
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(["api", "v1"]).extend(path);
             let request = self.http()?.request(method.clone(), url).bearer_auth(self.token()?).timeout(ANSWER_WITHIN);
             let (cause, never_sent) = match prepare(request).send().await {
-                Ok(response) if response.status().is_success() => return Ok(response),
+                Ok(response) if response.status().is_success() || answers.contains(&response.status()) => {
+                    return Ok(response);
+                }
                 Ok(response) => match problem_in(response).await {
                     problem if problem.kind == ProblemKind::Unavailable => (problem.detail, false),
                     problem => return Err(problem.into()),

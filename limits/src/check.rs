@@ -18,6 +18,8 @@ pub struct Check<'a> {
     pub cost: u64,
     /// How much it matters.
     pub priority: Priority,
+    /// A degraded switch, in whose name the call is to be refused.
+    pub degraded_by: Option<&'a str>,
 }
 
 /// What the rules say to a [`Check`].
@@ -33,7 +35,7 @@ pub enum Verdict {
 impl<'a> Check<'a> {
     /// A call of cost 1 and normal priority, with no caller or key.
     pub fn of(resource: &'a str) -> Self {
-        Self { resource, caller: None, key: None, cost: 1, priority: Priority::Normal }
+        Self { resource, caller: None, key: None, cost: 1, priority: Priority::Normal, degraded_by: None }
     }
 
     pub(crate) fn validated(self) -> Result<Call<'a>, Problem> {
@@ -43,6 +45,7 @@ impl<'a> Check<'a> {
         if let Some(length) = self.key.map(str::len).filter(|length| *length > LONGEST_KEY) {
             return Err(Problem::invalid("key", format!("is {length} bytes long, and may be at most {LONGEST_KEY}")));
         }
-        Ok(Call::to(self.resource).caller(self.caller).key(self.key).cost(self.cost).priority(self.priority))
+        let call = Call::to(self.resource).caller(self.caller).key(self.key).cost(self.cost).priority(self.priority);
+        Ok(self.degraded_by.map_or(call, |switch| call.switch(switch, true)))
     }
 }

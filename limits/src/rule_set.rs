@@ -3,23 +3,32 @@
 use floodwall_guard::rule::Kind;
 use floodwall_guard::stats::{Second, Stats};
 use floodwall_guard::{Call, Clock, Guard, Outcome, Rule, Sensor};
-use floodwall_model::DocumentName;
+use floodwall_model::{Namespace, Revision};
+use floodwall_switches::Documents;
+use parking_lot::Mutex;
 
 use crate::Verdict;
 
 pub(crate) struct RuleSet {
     guard: Guard,
+    loaded: Mutex<Revision>,
 }
 
 impl RuleSet {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { guard: Guard::with(clock, Sensor::system()) }
+        Self { guard: Guard::with(clock, Sensor::system()), loaded: Mutex::default() }
     }
 
-    pub(crate) fn load(&self, rules: Vec<(DocumentName, Rule)>) {
+    pub(crate) fn follow(&self, documents: &Documents, namespace: &Namespace) {
+        let mut loaded = self.loaded.lock();
+        if *loaded == documents.rules_revision(namespace) {
+            return;
+        }
+        let rules;
+        (*loaded, rules) = documents.rules(namespace);
         // The call runs elsewhere, so neither its length nor this server's CPU says anything about it.
         let apply = rules.into_iter().filter(|(_, rule)| !matches!(rule.kind(), Kind::Timeout(_) | Kind::Overload(_)));
-        self.guard.load(apply.map(|(name, rule)| (name.to_string(), rule)));
+        self.guard.load(apply.map(|(name, rule)| (name.to_string(), Rule::clone(&rule))));
     }
 
     pub(crate) async fn check(&self, call: Call<'_>) -> Verdict {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::Statistics;
-use floodwall_guard::{Clock, Rule};
-use floodwall_model::{DocumentName, Namespace, Problem};
+use floodwall_guard::Clock;
+use floodwall_model::{Namespace, Problem, Revision};
+use floodwall_switches::Documents;
 use parking_lot::RwLock;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -22,19 +23,15 @@ const FILE_STATISTICS_EVERY: Duration = Duration::from_millis(200);
 /// Applies the published rules to checks.
 pub struct Limits {
     sets: RwLock<HashMap<Namespace, Arc<RuleSet>>>,
+    documents: Arc<Documents>,
     statistics: Arc<Statistics>,
     clock: Clock,
 }
 
 impl Limits {
     /// No rules yet. Checks are counted in `statistics`.
-    pub fn new(statistics: Arc<Statistics>) -> Arc<Self> {
-        Arc::new(Self { sets: RwLock::default(), statistics, clock: Clock::system() })
-    }
-
-    /// Replaces a namespace's rules. Those that keep their name keep their counts.
-    pub fn load(&self, namespace: &Namespace, rules: Vec<(DocumentName, Rule)>) {
-        self.add_set(namespace).load(rules);
+    pub fn new(documents: Arc<Documents>, statistics: Arc<Statistics>) -> Arc<Self> {
+        Arc::new(Self { sets: RwLock::default(), documents, statistics, clock: Clock::system() })
     }
 
     /// Says whether a call may go ahead, and counts it. Under a leaky bucket it returns when the call's turn has come.
@@ -42,6 +39,7 @@ impl Limits {
         caller.require(Role::Service, namespace)?;
         let call = check.validated()?;
         let Some(set) = self.set_for_check(namespace) else { return Ok(Verdict::Allowed) };
+        set.follow(&self.documents, namespace);
         Ok(set.check(call).await)
     }
 
@@ -57,7 +55,9 @@ impl Limits {
         let sets = self.sets.read();
         let (found, has_room) = (sets.get(namespace).cloned(), sets.len() < MOST_NAMESPACES);
         drop(sets);
-        found.or_else(|| has_room.then(|| self.add_set(namespace)))
+        found.or_else(|| {
+            (has_room || self.documents.rules_revision(namespace) > Revision::ZERO).then(|| self.add_set(namespace))
+        })
     }
 
     fn add_set(&self, namespace: &Namespace) -> Arc<RuleSet> {

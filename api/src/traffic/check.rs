@@ -30,16 +30,9 @@ struct CheckedCall {
     key: Option<String>,
     /// How many permits it takes; 1 by default.
     cost: Option<u64>,
-    priority: Option<CallPriority>,
-}
-
-/// Low-priority calls are refused first; `normal` by default.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum CallPriority {
-    Low,
-    Normal,
-    High,
+    /// `low`, `normal` (the default) or `high`.
+    #[schema(value_type = Option<String>)]
+    priority: Option<Priority>,
 }
 
 /// What a refusal adds to the problem document.
@@ -66,15 +59,11 @@ async fn check_call(
     Json(call): Json<CheckedCall>,
 ) -> Reply<Response> {
     let check = Check {
-        resource: &call.resource,
         caller: call.caller.as_deref(),
         key: call.key.as_deref(),
         cost: call.cost.unwrap_or(1),
-        priority: match call.priority {
-            Some(CallPriority::Low) => Priority::Low,
-            Some(CallPriority::Normal) | None => Priority::Normal,
-            Some(CallPriority::High) => Priority::High,
-        },
+        priority: call.priority.unwrap_or_default(),
+        ..Check::of(&call.resource)
     };
     Ok(match limits.check(&caller, &namespace, check).await? {
         Verdict::Allowed => Encoded(Bytes::from_static(br#"{"allowed":true}"#)).into_response(),

@@ -27,11 +27,11 @@ impl traffic_server::Traffic for Handlers {
     async fn check(&self, request: Request<CheckRequest>) -> Reply<CheckResponse> {
         grpc::unary(request, |caller, request| async move {
             let check = Check {
-                resource: &request.resource,
                 caller: Some(&request.caller),
                 key: request.key.as_deref(),
                 cost: request.cost.unwrap_or(1),
                 priority: request.priority().into(),
+                ..Check::of(&request.resource)
             };
             Ok(match self.limits.check(&caller, &Namespace::or_default(&request.namespace)?, check).await? {
                 Verdict::Allowed => CheckResponse { allowed: true, ..CheckResponse::default() },

@@ -8,9 +8,9 @@ use floodwall_switches::Documents;
 
 use crate::serve::Assembly;
 
-pub(crate) fn add(server: &mut Assembly, _documents: &Arc<Documents>) -> (Arc<Limits>, Traffic) {
+pub(crate) fn add(server: &mut Assembly, documents: &Arc<Documents>) -> (Arc<Limits>, Traffic) {
     let statistics = Statistics::new(server.peers.clone(), &mut server.metrics);
-    let (limits, traffic) = (Limits::new(statistics.clone()), Traffic::new(statistics.clone()));
+    let (limits, traffic) = (Limits::new(documents.clone(), statistics.clone()), Traffic::new(statistics.clone()));
     server.task(|stop| statistics.run(stop));
     server.task(|stop| limits.clone().run(stop));
     floodwall_api::traffic::mount(&mut server.doors, limits.clone(), traffic.clone());
