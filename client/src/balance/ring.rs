@@ -1,48 +1,52 @@
 //! A consistent-hash ring. It depends on IDs and weights alone, so all callers build the same one.
+//!
+//! Keys fall into a fixed number of arcs, whose owners are worked out ahead. Searching the virtual nodes for
+//! each key would miss the processor's cache once there are thousands of instances.
 
 use floodwall_model::InstanceId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The heaviest owner's virtual nodes. This many keep each owner within about a tenth of its share.
-const MOST_POINTS: u64 = 160;
+const MOST_NODES: u64 = 160;
+/// Changing this would move keys between callers of different releases.
+const ARC_BITS: u32 = 18;
 
 pub(super) struct Ring {
     owners: Vec<(InstanceId, u64)>,
-    /// Sorted. The high half is the place on the ring, and the low half its owner.
-    points: Vec<u64>,
-    /// For each of as many equal arcs as there are points, the first point at or after its start.
-    guide: Vec<u32>,
+    /// For each arc, the owner of the first virtual node from its start on.
+    arcs: Vec<u32>,
 }
 
-fn arc_of(point: u64, arcs: usize) -> usize {
-    (((point >> 32) * arcs as u64) >> 32) as usize
+fn arc_of(hash: u64) -> usize {
+    (hash >> (u64::BITS - ARC_BITS)) as usize
 }
 
 impl Ring {
     /// There must be an owner, and no weight may be zero.
     pub(super) fn new(owners: Vec<(InstanceId, u64)>) -> Self {
+        const EMPTY: (u32, u32) = (u32::MAX, u32::MAX);
         let heaviest = owners.iter().map(|(_, weight)| *weight).max().unwrap_or(1);
-        let mut points = Vec::new();
+        // Each arc's first node: its place within the arc, and its owner.
+        let mut firsts = vec![EMPTY; 1 << ARC_BITS];
         for (owner, (id, weight)) in (0..).zip(&owners) {
-            let nodes = 0..(MOST_POINTS * weight).div_ceil(heaviest);
-            points.extend(nodes.map(|node| xxh3_64_with_seed(id.as_bytes(), node) << 32 | owner));
+            for node in 0..(MOST_NODES * weight).div_ceil(heaviest) {
+                let hash = xxh3_64_with_seed(id.as_bytes(), node);
+                let first = &mut firsts[arc_of(hash)];
+                *first = (hash as u32, owner).min(*first);
+            }
         }
-        points.sort_unstable();
-        let mut guide = Vec::with_capacity(points.len());
-        for (index, point) in (0..).zip(&points) {
-            guide.resize(arc_of(*point, points.len()) + 1, index);
+        let mut next = *firsts.iter().find(|first| **first != EMPTY).expect("there is an owner");
+        for first in firsts.iter_mut().rev() {
+            if *first == EMPTY { *first = next } else { next = *first }
         }
-        guide.resize(points.len(), points.len() as u32);
-        Self { owners, points, guide }
+        Self { owners, arcs: firsts.iter().map(|(_, owner)| *owner).collect() }
     }
 
     pub(super) fn is_for(&self, owners: &[(InstanceId, u64)]) -> bool {
         self.owners == owners
     }
 
-    /// The owner of the first point at or after `hash`, going round.
     pub(super) fn at(&self, hash: u64) -> usize {
-        let onward = &self.points[self.guide[arc_of(hash, self.guide.len())] as usize..];
-        *onward.iter().find(|point| **point >> 32 >= hash >> 32).unwrap_or(&self.points[0]) as u32 as usize
+        self.arcs[arc_of(hash)] as usize
     }
 }

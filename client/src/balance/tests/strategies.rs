@@ -1,4 +1,5 @@
 use super::*;
+use crate::balance::ring::Ring;
 
 fn one_to_three() -> Vec<v1::Instance> {
     vec![instance("a", 100), instance("b", 300)]
@@ -51,6 +52,16 @@ fn removing_one_of_ten_moves_only_its_tenth_of_the_keys() {
     assert_eq!(heirs.len(), before.matches('d').count());
     assert!(!after.contains('d'));
     "abcefghij".chars().for_each(|id| assert_share(&heirs, id, 1.0 / 9.0, 0.08));
+}
+
+#[test]
+fn a_ring_of_five_thousand_is_still_even() {
+    let ring =
+        Ring::new((0..5000).map(|id| (format!("10.0.{}.{}:80", id / 250, id % 250).parse().unwrap(), 1)).collect());
+    let mut shares = vec![0.0; 5000];
+    (0..1 << 20).for_each(|step: u64| shares[ring.at(step << 44)] += 5000.0 / f64::from(1 << 20));
+    let deviation = (shares.iter().map(|share| (share - 1.0).powi(2)).sum::<f64>() / 5000.0).sqrt();
+    assert!(deviation < 0.16 && shares.iter().all(|share| (0.4..1.7).contains(share)), "{deviation}");
 }
 
 #[test]
