@@ -120,6 +120,11 @@ impl Builder {
         Self { overrides: Some(file.into()), ..self }
     }
 
+    /// Uses neither a snapshot nor an override file, whatever the variables say.
+    pub fn no_local_files(self) -> Self {
+        Self { snapshot: None, overrides: None, ..self }
+    }
+
     /// Gives up a cache from any other store for the store with this ID (`FLOODWALL_ACCEPT_STORE`).
     pub fn accept_store(self, store_id: impl Into<String>) -> Self {
         Self { accept_store: Some(store_id.into()), ..self }

@@ -87,7 +87,7 @@ pub struct Target {
 }
 
 /// What applying or undoing a plan did.
-#[derive(Debug, Default, Serialize, utoipa::ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct PlanOutcome {
     /// The one revision at which it all happened.
     pub revision: Revision,

@@ -78,6 +78,18 @@ impl Documents {
         })
     }
 
+    /// The namespaces that hold a document, as far as `caller` may see.
+    pub fn namespaces(&self, caller: &Caller) -> Vec<Namespace> {
+        let state = self.shelves.state.read();
+        let in_use =
+            state.shelves.iter().filter(|(_, shelf)| Kind::ALL.iter().any(|kind| shelf.row(*kind).existing > 0));
+        in_use
+            .map(|(namespace, _)| namespace)
+            .filter(|namespace| caller.require(Role::Viewer, namespace).is_ok())
+            .cloned()
+            .collect()
+    }
+
     /// The documents with a timed change, a rollout or a drill under way, and the plans in force.
     pub fn pending(&self, caller: &Caller, namespace: &Namespace) -> Result<Vec<Arc<Document>>, Problem> {
         caller.require(Role::Viewer, namespace)?;

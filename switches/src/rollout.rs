@@ -40,6 +40,16 @@ pub(crate) fn has_labels(client: &ClientInfo, labels: &BTreeMap<Name, Name>) -> 
 }
 
 impl Rollout {
+    /// Reads labels as people type them: `zone=a,tier=canary`.
+    pub fn parse_labels(text: &str) -> Result<BTreeMap<Name, Name>, Problem> {
+        let name = |text: &str| Name::in_field("rollout_labels", text.trim());
+        let label = |pair: &str| match pair.split_once('=') {
+            Some((key, value)) => Ok((name(key)?, name(value)?)),
+            None => Err(Problem::invalid("rollout_labels", format!("{pair:?} is not of the form KEY=VALUE"))),
+        };
+        text.split(',').map(label).collect()
+    }
+
     pub(crate) fn includes(&self, name: &str, client: &ClientInfo) -> bool {
         has_labels(client, &self.labels)
             && self.percent.is_none_or(|percent| Buckets::of(name).place(client.id.as_bytes()) < percent.buckets())

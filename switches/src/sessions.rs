@@ -28,6 +28,8 @@ pub struct Outcome {
     pub rejection: Option<String>,
     /// Whether a local file decides instead.
     pub overridden: bool,
+    /// Whether it has let go of the document.
+    pub unused: bool,
 }
 
 /// A client's code has read a switch.
@@ -130,12 +132,13 @@ impl Session {
         let mut calls = Calls::default();
         let recent = reported.calls.iter().filter(|(at, _)| at.elapsed() < CALLS_KEPT_FOR.min(*calls_within));
         recent.for_each(|(_, more)| calls.add(*more));
-        follows.then(|| Witness {
+        let outcome = reported.outcomes.get(&(*kind, name.clone()));
+        (follows && outcome.is_none_or(|outcome| !outcome.unused)).then(|| Witness {
             client: self.client.clone(),
             since: self.since,
             is_trusted: self.is_trusted,
             acknowledged: reported.acknowledged,
-            outcome: reported.outcomes.get(&(*kind, name.clone())).cloned(),
+            outcome: outcome.cloned(),
             reads: read.is_some(),
             exercised: read.copied().flatten(),
             calls,

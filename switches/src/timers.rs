@@ -81,7 +81,7 @@ impl Documents {
         join_all(watched.iter().map(|document| self.judge_rollout(document))).await.into_iter().collect()
     }
 
-    pub(crate) async fn forget(&self, leads: bool, now: DateTime<Utc>) -> Result<(), Problem> {
+    async fn forget(&self, leads: bool, now: DateTime<Utc>) -> Result<(), Problem> {
         let oldest = now - REMEMBERED_FOR;
         // Sooner than the store does, so that this server does not write back what the leader has dropped.
         self.sightings.forget_before(oldest + TimeDelta::days(1));
@@ -110,5 +110,42 @@ impl Documents {
             }
         }
         self.commit_loosely(&unread).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use floodwall_access::Audit;
+    use floodwall_fleet::Peers;
+    use floodwall_store::{Feed, Key, Mirror, Range, Store};
+
+    use super::*;
+    use crate::{Address, SwitchRead, WriteOptions};
+
+    #[tokio::test]
+    async fn deleted_documents_and_unread_switches_are_forgotten_after_thirty_days() {
+        let (folder, metrics) = (tempfile::tempdir().unwrap(), &mut Default::default());
+        let mirror = Mirror::new(Store::embedded(folder.path()).await.unwrap(), metrics);
+        let servers = Servers::new(mirror.clone(), "only".parse().unwrap(), String::new(), metrics);
+        let peers = Peers::new(servers, Box::new(|_| unreachable!("there is no other server")));
+        let documents = Documents::new(mirror.clone(), Audit::new(mirror.clone()), peers, metrics);
+        tokio::spawn(Feed::load(mirror.clone(), vec![documents.view()]).await.unwrap().run(CancellationToken::new()));
+
+        let (caller, options, now) = (Caller::system(), WriteOptions::default(), Utc::now());
+        let [kept, deleted] =
+            ["kept", "deleted"].map(|name| Address::new(&Default::default(), Kind::Config, &name.parse().unwrap()));
+        for address in [&kept, &deleted] {
+            documents.put(&caller, address, "text".into(), None, &options).await.unwrap();
+        }
+        documents.delete(&caller, &deleted, &options).await.unwrap();
+        documents.sightings.add(&kept.namespace, SwitchRead { name: kept.name.clone(), exercised: None }, now);
+        for (days, keys_left) in [(28, 6), (31, 2), (32, 2)] {
+            documents.save_usage(SAVED_EVERY).await.unwrap();
+            documents.forget(true, now + TimeDelta::days(days)).await.unwrap();
+            let stored = mirror.store().range(&Range::new(Key::new(keys::ROOT), 100)).await.unwrap();
+            assert_eq!(stored.entries.len(), keys_left, "after {days} days");
+        }
+        assert!(documents.get(&caller, &kept).unwrap().exists());
+        documents.put(&caller, &deleted, "again".into(), None, &options).await.unwrap();
     }
 }

@@ -88,7 +88,8 @@ fn take_in(watch: &mut Watch, request: WatchDocumentsRequest) -> Result<(), Prob
     let outcome = |wire: DocumentOutcome| {
         let document = (wire.kind().try_into().ok()?, wire.name.parse().ok()?);
         let rejection = Some(wire.rejection).filter(|reason| !reason.is_empty());
-        Some((document, Outcome { revision: Revision(wire.revision), rejection, overridden: wire.overridden }))
+        let DocumentOutcome { overridden, unused, .. } = wire;
+        Some((document, Outcome { revision: Revision(wire.revision), rejection, overridden, unused }))
     };
     if let Some(applied) = request.applied {
         watch.acknowledge(Revision(applied.revision), applied.outcomes.into_iter().filter_map(outcome));

@@ -1,13 +1,12 @@
 //! What the requests and replies of all kinds have in common.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, State};
 use axum::response::{IntoResponse, Response};
 use floodwall_access::{Caller, Reason};
-use floodwall_model::{DocumentName, Name, Namespace, Problem, Revision};
+use floodwall_model::{DocumentName, Namespace, Problem, Revision};
 use floodwall_switches::{Address, Document, Expect, Format, Kind, Percent, Rollout, WriteOptions};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -119,15 +118,6 @@ pub(super) struct WriteQuery {
     pub(super) format: Option<Format>,
 }
 
-fn labels(text: &str) -> Result<BTreeMap<Name, Name>, Problem> {
-    let name = |text: &str| Name::in_field("rollout_labels", text.trim());
-    let label = |pair: &str| match pair.split_once('=') {
-        Some((key, value)) => Ok((name(key)?, name(value)?)),
-        None => Err(Problem::invalid("rollout_labels", format!("{pair:?} is not of the form KEY=VALUE"))),
-    };
-    text.split(',').map(label).collect()
-}
-
 impl Call<WriteQuery> {
     pub(super) fn options(&self) -> Result<WriteOptions, Problem> {
         let query = &self.query;
@@ -136,7 +126,7 @@ impl Call<WriteQuery> {
         }
         let rollout = Rollout {
             percent: query.rollout_percent,
-            labels: query.rollout_labels.as_deref().map(labels).transpose()?.unwrap_or_default(),
+            labels: query.rollout_labels.as_deref().map(Rollout::parse_labels).transpose()?.unwrap_or_default(),
             abort_on_rejection: query.abort_on_rejection.unwrap_or_default(),
             abort_on_errors: query.abort_on_errors,
         };

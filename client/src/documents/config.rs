@@ -19,7 +19,7 @@ type Parse<T> = Box<dyn Fn(&Version) -> Result<T, String> + Send + Sync>;
 
 /// One handle's reading of a config, whatever its type.
 pub(super) trait Reader: Send + Sync {
-    /// Parses `version`. There is nothing to update if the value came from the same bytes.
+    /// Parses `version`, unless the value came from the same bytes.
     fn prepare(self: Arc<Self>, version: &Version) -> Result<Box<dyn Update>, String>;
 }
 
@@ -143,6 +143,8 @@ impl Client {
         let (version, value) = match held.first_usable(&name, |version| parse_safely(&parse, version)) {
             Ok(usable) => usable,
             Err(Some(why)) => {
+                held.reject(&name, why.clone());
+                feed.announce();
                 return Err(Error::new(ErrorKind::Invalid, format!("config \"{name}\" cannot be used: {why}")));
             }
             Err(None) => {

@@ -43,6 +43,8 @@ pub(super) struct Held {
     overrides: Versions,
     /// Why the latest version, or the deletion of a config, is not in force.
     rejected: BTreeMap<Key, String>,
+    /// The configs that a server has answered for. Of the others, `latest` says nothing.
+    answered: BTreeSet<DocumentName>,
     /// Whether any switches and rules have come in, which may be none.
     pub(super) is_loaded: bool,
     /// The documents whose good version the cache has yet to get.
@@ -77,6 +79,7 @@ impl Held {
                 changes.entry(key.clone()).or_default();
             }
         }
+        self.answered.extend(changes.keys().filter(|(kind, _)| *kind == Kind::Config).map(|(_, name)| name.clone()));
         changes.retain(|key, version| {
             let earlier = match version {
                 Some(version) => self.latest.insert(key.clone(), version.clone()),
@@ -129,6 +132,9 @@ impl Held {
 
     /// Makes the latest version the good one and gives its updates, or else notes why not.
     fn judge_latest(&mut self, key: &Key) -> Option<Vec<Box<dyn Update>>> {
+        if key.0 == Kind::Config && !self.answered.contains(&key.1) {
+            return None;
+        }
         let latest = self.latest.get(key);
         match self.prepare(key, latest) {
             Ok(updates) => {
@@ -161,11 +167,15 @@ impl Held {
                 Ok(self.switches.get(name).map(|cell| cell.update(setting)).into_iter().collect())
             }
             Kind::Rule => version.map(parse::<floodwall_guard::Rule>).transpose().map(|_| Vec::new()),
-            Kind::Config | Kind::Plan => {
-                let readers = self.readers.get(name).into_iter().flatten().filter_map(Weak::upgrade);
-                readers.map(|reader| reader.prepare(version.ok_or("it is deleted, and still in use")?)).collect()
-            }
+            Kind::Config | Kind::Plan => self
+                .readers_of(name)
+                .map(|reader| reader.prepare(version.ok_or("it is deleted, and still in use")?))
+                .collect(),
         }
+    }
+
+    fn readers_of(&self, name: &DocumentName) -> impl Iterator<Item = Arc<dyn Reader>> {
+        self.readers.get(name).into_iter().flatten().filter_map(Weak::upgrade)
     }
 
     pub(super) fn follow_rules(&mut self, listener: RulesListener) {
@@ -226,14 +236,20 @@ impl Held {
         self.refresh([(Kind::Config, name.clone())], false);
     }
 
+    /// Notes that code wants a config, and can use no version of it.
+    pub(super) fn reject(&mut self, name: &DocumentName, why: String) {
+        self.rejected.insert((Kind::Config, name.clone()), why);
+    }
+
     pub(super) fn rejection(&self, kind: Kind, name: &DocumentName) -> Option<String> {
         self.rejected.get(&(kind, name.clone())).cloned()
     }
 
-    /// What to tell the server about `configs`, and about all that is rejected or overridden.
-    pub(super) fn outcomes<'a>(&self, configs: impl Iterator<Item = &'a DocumentName>) -> Vec<DocumentOutcome> {
+    /// What to tell the server about each config, and about all that is rejected or overridden.
+    pub(super) fn outcomes(&self) -> Vec<DocumentOutcome> {
         let exceptions = self.rejected.keys().chain(self.overrides.keys()).filter(|(kind, _)| kind.is_broadcast());
-        let keys: BTreeSet<_> = configs.map(|name| (Kind::Config, name.clone())).chain(exceptions.cloned()).collect();
+        let keys: BTreeSet<_> =
+            self.answered.iter().map(|name| (Kind::Config, name.clone())).chain(exceptions.cloned()).collect();
         let outcome = |key: Key| {
             let rejection = self.rejected.get(&key);
             let version = if rejection.is_some() { &self.good } else { &self.latest }.get(&key);
@@ -243,6 +259,7 @@ impl Held {
                 revision: version.map_or(0, |version| version.revision.0),
                 rejection: rejection.map(|why| format!("{why:.500}")).unwrap_or_default(),
                 overridden: self.overrides.contains_key(&key),
+                unused: key.0 == Kind::Config && rejection.is_none() && self.readers_of(&key.1).next().is_none(),
             }
         };
         keys.into_iter().map(outcome).collect()

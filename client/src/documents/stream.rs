@@ -84,8 +84,7 @@ impl<'a> Reporter<'a> {
                 }
             }
             let applied = has_news.then(|| self.new_acknowledgement()).flatten();
-            // The calls from before a change go with its acknowledgement, so that they are not blamed on it later.
-            let (calls, errors) = self.new_calls(applied.is_some());
+            let (calls, errors) = self.new_calls();
             let request = WatchDocumentsRequest {
                 configs,
                 applied,
@@ -108,10 +107,9 @@ impl<'a> Reporter<'a> {
 
     fn new_acknowledgement(&mut self) -> Option<DocumentsApplied> {
         let (held, progress) = (self.feed.held.lock(), self.feed.progress.borrow());
-        let applied = progress.is_streaming.then(|| DocumentsApplied {
-            revision: progress.revision.0,
-            outcomes: held.outcomes(progress.answered.iter()),
-        });
+        let applied = progress
+            .is_streaming
+            .then(|| DocumentsApplied { revision: progress.revision.0, outcomes: held.outcomes() });
         if applied == self.applied {
             return None;
         }
@@ -139,8 +137,8 @@ impl<'a> Reporter<'a> {
         reads
     }
 
-    fn new_calls(&mut self, at_once: bool) -> (u64, u64) {
-        let is_due = at_once || self.totals_taken.elapsed() >= REPORT_CALLS_EVERY;
+    fn new_calls(&mut self) -> (u64, u64) {
+        let is_due = self.totals_taken.elapsed() >= REPORT_CALLS_EVERY;
         let Some(totals) = self.feed.totals.get().filter(|_| is_due) else { return (0, 0) };
         let (calls, errors) = std::mem::replace(&mut self.totals, totals());
         self.totals_taken = Instant::now();

@@ -5,11 +5,10 @@ use std::time::Duration;
 use floodwall_client::documents::Kind;
 use floodwall_client::{ErrorKind, Revision};
 use floodwall_harness::{Backing, Proxy, eventually, on_both_stores};
-use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{column, put_bytes, revision};
+use super::{Pool, column, neighbour, put_bytes, revision};
 use crate::{sdk, start};
 
 on_both_stores!(
@@ -19,11 +18,6 @@ on_both_stores!(
     a_switch_that_code_reads_shows_up_by_itself,
     proof_names_the_clients_that_lag,
 );
-
-#[derive(Debug, Deserialize)]
-struct Pool {
-    size: u32,
-}
 
 async fn a_switch_follows_toggles_and_degrades_the_same_keys_everywhere(backing: Backing) {
     let server = start(&backing).await;
@@ -119,7 +113,7 @@ async fn a_switch_that_code_reads_shows_up_by_itself(backing: Backing) {
 
 async fn proof_names_the_clients_that_lag(backing: Backing) {
     let server = start(&backing).await;
-    let other = if backing.is_shared() { Some(start(&backing).await) } else { None };
+    let other = neighbour(&backing).await;
     let proxy = Proxy::to(&other.as_ref().unwrap_or(&server).url).await;
     let (near, far) =
         (sdk([&server.url]).id("near").connect().await.unwrap(), sdk([&proxy.url]).id("far").connect().await.unwrap());

@@ -1,9 +1,14 @@
 //! Switches, rules, config files and plans.
 
+mod commands;
 mod edits;
 mod following;
+mod grpc;
+mod outages;
+mod promises;
+mod staging;
 
-use floodwall_harness::{Reply, Rest};
+use floodwall_harness::{Backing, Reply, Rest, Server};
 use reqwest::Method;
 use serde_json::Value;
 
@@ -26,4 +31,15 @@ fn revision(written: Reply) -> u64 {
 /// One field of each of a list's entries.
 fn column(entries: &Value, field: &str) -> Vec<Value> {
     entries.as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
+}
+
+/// A config as an application might read it.
+#[derive(Debug, serde::Deserialize)]
+struct Pool {
+    size: u32,
+}
+
+/// Another server on the same store, if the store can be shared.
+async fn neighbour(backing: &Backing) -> Option<Server> {
+    if backing.is_shared() { Some(crate::start(backing).await) } else { None }
 }

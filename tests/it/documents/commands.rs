@@ -1,0 +1,154 @@
+//! The command line.
+
+use floodwall_client::documents::Kind;
+use floodwall_harness::{Backing, Process, Server, eventually, on_both_stores};
+use serde_json::{Value, json};
+
+use super::{Pool, column, put_bytes};
+use crate::{sdk, start};
+
+on_both_stores!(export_then_apply_reproduces_every_document_exactly);
+
+/// Runs a command with `FILE` standing for a file that holds `text`.
+async fn with_file(server: &Server, arguments: &str, text: &str) -> floodwall_harness::Output {
+    let file = server.process.folder().join("input");
+    std::fs::write(&file, text).unwrap();
+    server
+        .run(
+            &arguments
+                .split(' ')
+                .map(|word| if word == "FILE" { file.to_str().unwrap() } else { word })
+                .collect::<Vec<_>>(),
+        )
+        .await
+}
+
+async fn export_then_apply_reproduces_every_document_exactly(backing: Backing) {
+    let (source, empty) = (start(&Backing::Embedded).await, start(&backing).await);
+    let pieces = [
+        "a", " ", "  ", "\n", "\n", "\r\n", "\t", "#", ": ", "- ", "---", "'", "\"", "\\", "\0", "\u{85}", "\u{2028}",
+        "\u{feff}", "结", "null", "1",
+    ];
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut text = || (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+    let writer = sdk([&source.url]).connect().await.unwrap();
+    for n in 0..150 {
+        writer.edit(Kind::Config, &format!("text/{n}")).put(text()).await.unwrap();
+    }
+    for name in ["no", "null", "1.0", "~", "<<", "a: b", "<b>结账</b>"] {
+        let rule = json!({"kind": "rate", "resource": name, "limit": 0.5, "per": "60s"});
+        writer.edit(Kind::Rule, name).put(rule.to_string()).await.unwrap();
+        writer
+            .edit(Kind::Switch, name)
+            .put(json!({"degraded": true, "percent": 12.5, "owner": name, "description": text()}).to_string())
+            .await
+            .unwrap();
+    }
+    for n in 0..2 {
+        put_bytes(&source.admin, &format!("/configs/binary/{n}"), vec![0xff - n; 700_000]).await.ok();
+    }
+    put_bytes(&source.admin, "/configs/set?format=toml", "a = 1").await.ok();
+    source.admin.put("/plans/p", json!({"switches": {"no": null}})).await.ok();
+
+    let export = source.run(&["export"]).await.ok();
+    assert!(
+        with_file(&empty, "apply FILE --dry-run", &export)
+            .await
+            .ok()
+            .ends_with("168 to create, 0 to update, 0 unchanged. Nothing was written.\n")
+    );
+    assert_eq!(empty.admin.get("/rules").await.ok(), json!({"items": []}));
+    with_file(&empty, "apply FILE", &export).await.ok();
+    let reader = sdk([&empty.url]).connect().await.unwrap();
+    for kind in Kind::ALL {
+        let (original, copy) = (writer.documents(kind, "").await.unwrap(), reader.documents(kind, "").await.unwrap());
+        assert_eq!(original.len(), copy.len());
+        for (original, copy) in original.into_iter().zip(copy) {
+            assert_eq!((original.name, original.format, original.body), (copy.name, copy.format, copy.body));
+        }
+    }
+    assert_eq!(with_file(&empty, "apply FILE", &export).await.ok(), "0 created, 0 updated, 168 unchanged.\n");
+}
+
+#[tokio::test]
+async fn apply_shows_the_difference_and_writes_nothing_from_a_file_with_a_mistake() {
+    let server = start(&Backing::Embedded).await;
+    server.run(&["switch", "restore", "a"]).await.ok();
+    let refused =
+        with_file(&server, "apply FILE", "switches: {a: {degraded: true}}\nrules: {r: {kind: timeout, resource: db}}")
+            .await;
+    assert!(refused.code == 2 && refused.stderr.contains("rules.r.after"), "{refused:?}");
+    let shown = with_file(&server, "apply FILE", "switches: {a: {degraded: true}}").await.ok();
+    assert!(
+        shown.starts_with("update switch a\n") && shown.contains("-  \"degraded\": false\n  +  \"degraded\": true"),
+        "{shown}"
+    );
+}
+
+#[tokio::test]
+async fn each_kind_is_written_listed_and_rolled_back() {
+    let server = start(&Backing::Embedded).await;
+    server.run(&["switch", "degrade", "a/b", "--percent=5", "--owner=web", "-m", "slow"]).await.ok();
+    assert!(server.run(&["switch", "restore", "a/b", "--revert-after=1h"]).await.ok().contains("it reverts at"));
+    with_file(&server, "rule put db FILE", "kind: concurrency\nresource: db\nlimit: 20\n").await.ok();
+    with_file(&server, "config put a/b.yaml FILE", "a: 1\n\n").await.ok();
+    with_file(&server, "plan put sale FILE", "description: Sale day\nrules: {db: null}").await.ok();
+    assert_eq!(server.run(&["config", "get", "a/b.yaml"]).await.ok(), "a: 1\n\n");
+    for (kind, name, shown) in [
+        ("switch", "a/b", "web"),
+        ("rule", "db", "Allow 20 calls"),
+        ("config", "a/b.yaml", "yaml"),
+        ("plan", "sale", "Sale day"),
+    ] {
+        assert!(server.run(&[kind, "list"]).await.ok().contains(shown), "{kind}");
+        assert_eq!(server.run(&[kind, "delete", name, "--if-revision=1"]).await.code, 4);
+        server.run(&[kind, "delete", name]).await.ok();
+        assert_eq!(server.run(&[kind, "get", name]).await.code, 3);
+        let history: Value = serde_json::from_str(&server.run(&[kind, "history", name, "--json"]).await.ok()).unwrap();
+        server.run(&[kind, "rollback", name, &history["items"][1]["revision"].to_string()]).await.ok();
+        server.run(&[kind, "get", name]).await.ok();
+    }
+    server.run(&["plan", "apply", "sale", "--wait"]).await.ok();
+    assert_eq!(server.run(&["rule", "get", "db"]).await.code, 3);
+    server.run(&["plan", "undo", "sale"]).await.ok();
+    assert!(server.run(&["rule", "history", "db", "--diff"]).await.ok().contains("+  \"limit\": 20"));
+}
+
+#[tokio::test]
+async fn wait_returns_once_all_have_the_change_or_names_the_rest() {
+    let server = start(&Backing::Embedded).await;
+    put_bytes(&server.admin, "/configs/pool.yaml", "size: 1").await.ok();
+    let pool = sdk([&server.url]).id("shop-1").connect().await.unwrap().config::<Pool>("pool.yaml").await.unwrap();
+    assert!(with_file(&server, "config put pool.yaml FILE --wait", "size: 2").await.ok().contains("applied on 1 of 1"));
+    assert_eq!(pool.get().size, 2);
+    let rejected = with_file(&server, "config put pool.yaml FILE --rollout-percent=100 --wait", "size: many").await;
+    assert!(rejected.code == 7 && rejected.stdout.contains("shop-1  test  rejected (staged)"), "{rejected:?}");
+    server.run(&["config", "abort", "pool.yaml", "--wait=20s"]).await.ok();
+}
+
+#[tokio::test]
+async fn watch_keeps_a_file_up_to_date_and_takes_back_what_its_command_refuses() {
+    let server = start(&Backing::Embedded).await;
+    put_bytes(&server.admin, "/configs/app.conf", "good 1\n").await.ok();
+    let watcher = Process::spawn(server.command(&[
+        "config",
+        "watch",
+        "app.conf",
+        "kept.conf",
+        "--",
+        "grep",
+        "-q",
+        "good",
+        "kept.conf",
+    ]));
+    let held = || std::fs::read_to_string(watcher.folder().join("kept.conf")).unwrap_or_default();
+    eventually("the file is there", async || held() == "good 1\n").await;
+    for (text, state, kept) in
+        [("good 2", "applied", "good 2"), ("bad", "rejected", "good 2"), ("good 3", "applied", "good 3")]
+    {
+        put_bytes(&server.admin, "/configs/app.conf", text).await.ok();
+        let states = async || column(&server.admin.get("/configs/app.conf/proof").await.ok()["clients"], "state");
+        eventually(state, async || states().await == [state]).await;
+        assert_eq!(held(), kept);
+    }
+}
