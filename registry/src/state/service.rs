@@ -1,6 +1,7 @@
 //! One service in memory, and how it differs from its earlier revisions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::OnceLock;
 
 use floodwall_model::{InstanceFilter, InstanceId, Revision, ServiceName};
 use tokio::time::Instant;
@@ -11,6 +12,12 @@ use crate::{Hold, Listed, ServiceSummary, Update};
 
 /// A service remembers this many removals, or as many as it has instances. Past that a snapshot is no larger.
 const FEWEST_REMOVALS_KEPT: usize = 64;
+
+/// What it takes a walk over all instances to know.
+struct Totals {
+    suspects: usize,
+    tags: Vec<String>,
+}
 
 #[derive(Default)]
 pub(crate) struct Service {
@@ -27,6 +34,8 @@ pub(crate) struct Service {
     removals: VecDeque<(Revision, InstanceId)>,
     horizon: Revision,
     pub(crate) replies: Replies,
+    /// Kept until the next change, since every open dashboard asks each second.
+    totals: OnceLock<Totals>,
 }
 
 impl Service {
@@ -39,6 +48,7 @@ impl Service {
     pub(super) fn touch(&mut self, id: InstanceId, revision: Revision, now: Instant) {
         self.revision = revision;
         self.replies.clear();
+        self.totals.take();
         let Some(slot) = self.slots.get_mut(&id) else {
             self.lapsing.remove(&id);
             self.removals.push_back((revision, id));
@@ -95,8 +105,16 @@ impl Service {
         self.hold.map_or(0, |_| self.lapsing.len())
     }
 
+    fn totals(&self) -> &Totals {
+        self.totals.get_or_init(|| {
+            let tags: BTreeSet<_> = self.slots.values().flat_map(|slot| &slot.record.tags).collect();
+            let suspects = self.slots.values().filter(|slot| slot.is_suspect()).count();
+            Totals { suspects, tags: tags.into_iter().map(|tag| tag.to_string()).collect() }
+        })
+    }
+
     pub(crate) fn suspects(&self) -> usize {
-        self.slots.values().filter(|slot| slot.is_suspect()).count()
+        self.totals().suspects
     }
 
     pub(crate) fn isolated(&self) -> usize {
@@ -104,7 +122,6 @@ impl Service {
     }
 
     pub(crate) fn summary(&self, name: &ServiceName) -> ServiceSummary {
-        let tags: BTreeSet<_> = self.slots.values().flat_map(|slot| &slot.record.tags).collect();
         ServiceSummary {
             name: name.clone(),
             instances: self.slots.len(),
@@ -112,7 +129,7 @@ impl Service {
             isolated: self.isolated(),
             held: self.held(),
             hold: self.hold,
-            tags: tags.into_iter().map(|tag| tag.to_string()).collect(),
+            tags: self.totals().tags.clone(),
         }
     }
 }

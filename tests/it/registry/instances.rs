@@ -38,13 +38,15 @@ async fn an_instance_is_listed_until_it_deregisters(backing: Backing) {
     register(&service, "b", "1m").await;
     assert_eq!(listed(&service, "?zone=eu&metadata=v=2").await, ["a/结"]);
     assert_eq!(listed(&service, "?metadata=v=2,w=1").await, [""; 0]);
-    assert_eq!(service.get("/services").await.ok()["items"][0]["instances"], 2);
+    let summary = service.get("/services").await.ok()["items"][0].take();
+    assert_eq!((&summary["instances"], &summary["tags"]), (&json!(2), &json!(["a=\"/\"", "b"])));
     assert_eq!(service.metric("floodwall_registry_instances").await, 2.0);
 
     for _ in 0..2 {
         service.delete(&path("a%2F结")).await.ok();
     }
     assert_eq!(listed(&service, "").await, ["b"]);
+    assert_eq!(service.get("/services").await.ok()["items"][0]["tags"], Value::Null);
     assert_eq!(heartbeat(&service, "a%2F结").await, 404);
 }
 
