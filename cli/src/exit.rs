@@ -6,10 +6,13 @@ use std::process::ExitCode;
 use floodwall_model::{Problem, ProblemKind};
 
 pub(crate) const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad input, 3 not found, 4 conflict, 5 token refused, \
-                               6 no server, 7 done but not confirmed by every client in time.";
+                               6 no server, 7 done but not confirmed by every client in time, \
+                               8 imported, but with some rules left out.";
 
 /// The change was made, but `--wait` ran out before every client had confirmed it.
 pub(crate) const UNCONFIRMED: u8 = 7;
+/// An import left out rules that do something, or were meant to.
+pub(crate) const INCOMPLETE: u8 = 8;
 
 pub(crate) fn report(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {

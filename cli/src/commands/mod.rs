@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod documents;
 mod ids;
+mod import;
 mod registry;
 mod stock;
 mod traffic;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Registry(registry::Command),
     #[command(flatten)]
     Documents(documents::Command),
+    #[command(flatten)]
+    Import(import::Command),
     #[command(flatten)]
     Traffic(traffic::Command),
     /// Run flash sales: stock, tickets and winners.
@@ -54,6 +57,7 @@ impl Command {
             Self::Ids(command) => command.run(remote).await,
             Self::Registry(command) => command.run(remote).await,
             Self::Documents(command) => command.run(remote).await,
+            Self::Import(command) => command.run(remote).await,
             Self::Traffic(command) => command.run(remote).await,
             Self::Stock(command) => command.run(remote).await,
             Self::Access(command) => command.run(remote).await,

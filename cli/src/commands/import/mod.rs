@@ -1,0 +1,118 @@
+//! `floodwall import`: other systems' rule files, saved as `floodwall apply` saves ours.
+
+mod report;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Subcommand};
+use floodwall_bridges::sentinel::{self, Format, Import, MAX_FILE_BYTES, RuleFile, imported_stem};
+use floodwall_model::Problem;
+use floodwall_switches::{Bundle, Changes, Kind};
+use report::Report;
+use reqwest::Method;
+use serde_json::json;
+
+use super::documents::{self, files};
+use crate::remote::Remote;
+use crate::{exit, output};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Bring in another system's rules.
+    #[command(subcommand)]
+    Import(Source),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Source {
+    /// Convert and save Sentinel's rule files, Java or Go, and name each rule that cannot be converted.
+    #[command(after_help = "Example:\n  floodwall import sentinel rules/*.json --dry-run\n\n\
+                            Exits with 8 if some rules are unsupported or invalid; the rest are still saved.")]
+    Sentinel(Sentinel),
+}
+
+#[derive(Args)]
+pub(crate) struct Sentinel {
+    /// Files with one kind of rule each, written by hand or saved from Sentinel's dashboard; - is standard input.
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Show what would change, and save nothing.
+    #[arg(long)]
+    dry_run: bool,
+    /// Also delete every rule that an earlier import made and these files do not hold.
+    #[arg(long)]
+    prune: bool,
+    /// Read every file as this, rather than as its fields suggest.
+    #[arg(long)]
+    #[arg(value_parser = PossibleValuesParser::new(Format::ALL.map(Format::name)).try_map(|name| name.parse::<Format>()))]
+    format: Option<Format>,
+    /// Why, for the history and the audit trail.
+    #[arg(long, default_value = "imported from Sentinel")]
+    reason: String,
+}
+
+impl Command {
+    pub(crate) async fn run(self, remote: &Remote) -> Result<ExitCode> {
+        let Self::Import(Source::Sentinel(options)) = self;
+        options.run(remote).await
+    }
+}
+
+impl Sentinel {
+    async fn run(self, remote: &Remote) -> Result<ExitCode> {
+        let files = self.files.iter().map(|path| read(path, self.format)).collect::<Result<Vec<_>, _>>()?;
+        let import = sentinel::import(&files);
+        let earlier = earlier_rules(remote, &import).await?;
+        let changes = self.apply(remote, &import).await?;
+        // Only now, so that no resource is ever without its rules.
+        let (deleted, kept) = if self.prune { (earlier, Vec::new()) } else { (Vec::new(), earlier) };
+        if !self.dry_run {
+            self.delete(remote, &deleted).await?;
+        }
+        let report = Report::new(self.dry_run, &files, &import, &changes, deleted, alongside(kept, &import));
+        if remote.json { output::json(&report) } else { report.print() }?;
+        Ok(if import.is_complete() { ExitCode::SUCCESS } else { exit::INCOMPLETE.into() })
+    }
+
+    async fn apply(&self, remote: &Remote, import: &Import) -> Result<Changes> {
+        let rules = import.rules.iter().map(|(name, imported)| Ok((name.parse()?, json!(imported.rule))));
+        let bundle = Bundle { rules: rules.collect::<Result<_, Problem>>()?, ..Bundle::default() };
+        files::apply(remote, serde_json::to_vec(&bundle)?.into(), self.dry_run, Some(&self.reason)).await
+    }
+
+    async fn delete(&self, remote: &Remote, names: &[String]) -> Result<()> {
+        for name in names {
+            let deleting =
+                remote.send(Method::DELETE, &["rules", name], |it| it.query(&[("reason", &self.reason)])).await;
+            deleting.with_context(|| format!("the new rules are saved, but {name} is not deleted; import again"))?;
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &Path, format: Option<Format>) -> Result<RuleFile, Problem> {
+    let parsed = RuleFile::parse(&path.display().to_string(), &files::read(path, MAX_FILE_BYTES)?, format);
+    // The message may quote the file.
+    parsed.map_err(|problem| Problem { detail: output::plain(&problem.detail), ..problem })
+}
+
+/// The names of the rules that earlier imports made, and this one does not.
+async fn earlier_rules(remote: &Remote, import: &Import) -> Result<Vec<String>> {
+    let rules = documents::list(remote, Kind::Rule, "").await?;
+    let names = rules.iter().filter_map(|rule| rule["name"].as_str());
+    Ok(names
+        .filter(|name| imported_stem(name).is_some() && !import.rules.contains_key(*name))
+        .map(Into::into)
+        .collect())
+}
+
+/// Those of `earlier` that guard the same calls as a rule of `import`, and so may be its older versions.
+fn alongside(mut earlier: Vec<String>, import: &Import) -> Vec<String> {
+    let stems: BTreeSet<_> = import.rules.keys().map(|name| imported_stem(name)).collect();
+    earlier.retain(|name| stems.contains(&imported_stem(name)));
+    earlier
+}
