@@ -7,6 +7,7 @@ mod documents;
 mod ids;
 mod registry;
 mod self_protection;
+mod sentinel;
 mod serving;
 mod stock;
 mod tls;
