@@ -51,14 +51,6 @@ impl Books {
         self.machines.get(generator).unwrap_or(&NONE)
     }
 
-    /// Whether a reservation that `earlier` knew has been undone, as by a restore of etcd's own snapshot.
-    pub(super) fn is_behind(&self, earlier: &Self) -> bool {
-        earlier.machines.iter().any(|(generator, machines)| {
-            let written = |number| self.machines(generator).get(number).map_or(Revision::ZERO, |now| now.written);
-            machines.iter().any(|(number, then)| written(number) < then.written)
-        })
-    }
-
     /// A value that cannot be read is left out. Guards then keep anyone from building on it.
     pub(super) fn put(&mut self, entry: &Entry) {
         if let Err(cause) = self.try_put(entry) {

@@ -4,17 +4,15 @@
 //! by its holder's secret, or the guard fails and they are brought up to date.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use floodwall_model::{Problem, ProblemKind};
 use floodwall_store::{Error, LeaseId, Mirror, Outcome, Txn};
 
-use super::block_claims;
 use super::ledger::Ledger;
 use super::rules::{Plan, reach};
-use crate::time::{date, millis};
+use crate::time::millis;
 use crate::{Clock, Grant, LONGEST_WINDOW, Request, Reservations};
 
 /// The lease shows who lives, and keeps an issuer with a fast clock from taking a machine ID in use.
@@ -65,14 +63,6 @@ fn contended() -> Problem {
 }
 
 impl Claims {
-    async fn block_if_rewound(&self) -> Result<(), Error> {
-        if self.ledger.rewound.load(Ordering::SeqCst) {
-            self.store.write(Txn::new([], [block_claims(date(self.clock.now()))])).await?;
-            self.ledger.rewound.store(false, Ordering::SeqCst);
-        }
-        Ok(())
-    }
-
     /// The claim, unless it is lost. It may have been made through another server a moment ago.
     async fn held(&self, machine: u32, request: &Request) -> Result<Option<Plan>, Error> {
         let look = || self.ledger.books.read().held(machine, request);
@@ -96,7 +86,6 @@ impl Claims {
 #[async_trait]
 impl Reservations for Claims {
     async fn claim(&self, request: &Request) -> Result<Grant, Problem> {
-        self.block_if_rewound().await?;
         let (until, mut lease) = (reach(request, self.clock.now())?, None);
         for _ in 0..MOST_TRIES {
             let mut plan = self.ledger.books.read().claim(request, until)?;
@@ -114,7 +103,6 @@ impl Reservations for Claims {
     }
 
     async fn extend(&self, machine: u32, request: &Request) -> Result<Option<Grant>, Problem> {
-        self.block_if_rewound().await?;
         let until = reach(request, self.clock.now())?;
         for _ in 0..MOST_TRIES {
             let Some(mut plan) = self.held(machine, request).await? else { return Ok(None) };

@@ -1,7 +1,5 @@
 //! Keeps the books up to date with the store.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use async_trait::async_trait;
 use floodwall_model::Revision;
 use floodwall_store::{Error, Event, Key, Snapshot, View};
@@ -13,8 +11,6 @@ use super::records::ROOT;
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(super) books: RwLock<Books>,
-    /// The store has forgotten reservations, and claims are not blocked yet.
-    pub(super) rewound: AtomicBool,
 }
 
 #[async_trait]
@@ -26,12 +22,7 @@ impl View for Ledger {
     async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let mut loaded = Books::default();
         snapshot.each(Key::new(ROOT), |entry| loaded.put(&entry)).await?;
-        let mut books = self.books.write();
-        if loaded.is_behind(&books) {
-            tracing::error!("the store has forgotten ID reservations; claims will wait until those have passed");
-            self.rewound.store(true, Ordering::SeqCst);
-        }
-        *books = loaded;
+        *self.books.write() = loaded;
         Ok(())
     }
 

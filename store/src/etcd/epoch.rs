@@ -4,6 +4,9 @@
 //! revision at which it has seen that key, and guards each transaction on the key being no older. So once
 //! etcd has lost a write that the server has seen, it takes no further one from that server, until the
 //! loss is dealt with as a restore and a new epoch begins.
+//!
+//! A server that knows nothing of the lost writes may be first to write, and its revision may be a high one,
+//! as after `--bump-revision`. So the others also compare how many times the key has been written.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,6 +28,9 @@ pub struct Progress {
     pub store_id: String,
     /// The newest durable write seen.
     pub revision: Revision,
+    /// How many durable writes that revision's epoch is known to have had.
+    #[serde(default)]
+    pub writes: u64,
 }
 
 /// One store, between two restores.
@@ -33,6 +39,7 @@ pub(super) struct Epoch {
     pub(super) key: Key,
     pub(super) keyspace: Keyspace,
     seen: AtomicU64,
+    writes: AtomicU64,
     /// Ends this epoch's watches.
     pub(super) over: CancellationToken,
 }
@@ -48,7 +55,7 @@ impl Epoch {
     }
 
     pub(super) fn progress(&self) -> Progress {
-        Progress { store_id: self.id.clone(), revision: self.seen() }
+        Progress { store_id: self.id.clone(), revision: self.seen(), writes: self.writes.load(Ordering::Acquire) }
     }
 }
 
@@ -58,11 +65,17 @@ struct Found {
     floor: Revision,
     /// With etcd's own revision.
     entry: Entry,
+    writes: u64,
 }
 
 impl Found {
     fn written(&self) -> Revision {
         Revision(self.floor.0 + self.entry.modified.0)
+    }
+
+    fn is_behind(&self, known: &Progress) -> bool {
+        let is_later_epoch = self.floor > known.revision;
+        self.written() < known.revision || (!is_later_epoch && self.writes < known.writes)
     }
 }
 
@@ -79,7 +92,7 @@ impl Etcd {
                 (_, known) => return Err(replaced(known.as_ref())),
             };
             let known = known.or_else(|| self.0.config.progress.clone()).filter(|known| known.store_id == found.id);
-            match known.filter(|known| found.written() < known.revision) {
+            match known.filter(|known| found.is_behind(known)) {
                 Some(known) => self.begin_epoch(found, known.revision).await?,
                 None => return Ok((self.adopt(found), newest)),
             }
@@ -90,9 +103,10 @@ impl Etcd {
         let (low, high) = Range::new(Key::new(EPOCHS), 1).bounds();
         let plain = &self.0.plain;
         let mut reply = self.read(plain.path(&low), GetOptions::new().with_range(plain.path(&high))).await?;
-        let found = reply.take_kvs().pop().map(|stored| plain.entry(stored.0)).and_then(|entry| {
+        let found = reply.take_kvs().pop().and_then(|stored| {
+            let (writes, entry) = (stored.version().cast_unsigned(), plain.entry(stored.0));
             let [id, floor] = entry.key.below(EPOCHS)?;
-            Some(Found { id: id.into_owned(), floor: Revision(floor.parse().ok()?), entry })
+            Some(Found { id: id.into_owned(), floor: Revision(floor.parse().ok()?), entry, writes })
         });
         Ok((found, revision_of(reply.header())))
     }
@@ -101,12 +115,15 @@ impl Etcd {
         let mut current = self.0.epoch.lock();
         // A slower read may bring an epoch that is already over.
         if let Some(epoch) = current.as_ref().filter(|epoch| epoch.key >= found.entry.key) {
-            epoch.saw(found.written());
+            if epoch.key == found.entry.key {
+                epoch.saw(found.written());
+                epoch.writes.fetch_max(found.writes, Ordering::Release);
+            }
             return epoch.clone();
         }
         let (seen, keyspace) = (found.written().0.into(), self.0.plain.raised_by(found.floor));
-        let epoch =
-            Arc::new(Epoch { id: found.id, key: found.entry.key, keyspace, seen, over: CancellationToken::new() });
+        let (writes, over) = (found.writes.into(), CancellationToken::new());
+        let epoch = Arc::new(Epoch { id: found.id, key: found.entry.key, keyspace, seen, writes, over });
         if let Some(earlier) = current.replace(epoch.clone()) {
             earlier.over.cancel();
         }
@@ -118,7 +135,8 @@ impl Etcd {
         tracing::error!(was = %newest_known, is = %lost.written(), "etcd has gone back in time; treating that as a restore");
         let restored = Restored { time: Utc::now(), unannounced: true };
         let mut ops = (self.0.config.after_restore)(restored.time);
-        ops.push(Op::put_json(epoch_key(&lost.id, restored.revision_floor(newest_known)), &0, None));
+        let floor = restored.revision_floor(newest_known.max(lost.written()));
+        ops.push(Op::put_json(epoch_key(&lost.id, floor), &0, None));
         ops.push(Op::put_json(Restored::key(), &restored, None));
         ops.push(Op::Delete(lost.entry.key.clone()));
         self.send(&self.0.plain, &Txn::new([Guard::Present(lost.entry.key)], ops), None).await.map(drop)

@@ -125,3 +125,33 @@ async fn etcd_that_has_gone_back_takes_no_write_until_a_new_epoch_has_begun() {
         assert_eq!(outdated, Ok(Outcome::Refused(Vec::new())));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_new_server_that_writes_first_does_not_hide_that_etcd_has_gone_back() {
+    let mut etcd = Etcd::start(1, &[]).await;
+    let config = EtcdConfig { after_restore: mark, ..EtcdConfig::new(etcd.urls.clone()) };
+    let old = Store::etcd(config.clone()).await.unwrap();
+    etcd.save().await;
+    old.snapshot().await.unwrap();
+    write(&old, [put("a", "lost")]).await;
+    let lost = write(&old, [put("b", "lost")]).await;
+    old.snapshot().await.unwrap();
+
+    etcd.go_back().await;
+    // This raises etcd's revision, as `--bump-revision` does.
+    for _ in 0..5 {
+        etcd.call("kv/put", serde_json::json!({"key": "dGhlaXJz"})).await;
+    }
+    let new = Store::etcd(config).await.unwrap();
+    assert!(write(&new, [put("c", "unaware")]).await > lost);
+    old.snapshot().await.unwrap();
+    assert_eq!(read(&old, "made-safe").await.as_deref(), Some("yes"));
+
+    // The new epoch has had few writes, which must not look like one more loss.
+    new.snapshot().await.unwrap();
+    assert_eq!(new.progress(), old.progress());
+    let before = old.progress();
+    old.snapshot().await.unwrap();
+    assert_eq!(old.progress(), before);
+}

@@ -104,4 +104,5 @@ async fn running_servers_notice_that_etcd_has_gone_back_and_block_claims() {
     .await;
     until_status(&server.admin, 503).await;
     assert!(has_alert(&server.admin, "ids_refused").await);
+    assert!(has_alert(&server.admin, "store_restored").await);
 }
