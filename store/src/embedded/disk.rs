@@ -4,11 +4,12 @@
 //! their writes. A crash loses that transaction, whose revisions clients may have seen: an unclean
 //! start therefore skips further ahead than it can have reached.
 
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use floodwall_model::Revision;
+use redb::backends::FileBackend;
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, WriteTransaction};
 use tokio::sync::oneshot;
 
@@ -59,7 +60,16 @@ impl Disk {
             Error::CannotOpen(format!("cannot open the data folder {}: {cause}", folder.display()))
         };
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| cannot(&cause))?;
-        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(folder.join(FILE)) {
+        // It holds every config, and the folder may be one that others can read.
+        let file = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(folder.join(FILE));
+        let file = FileBackend::new(file.map_err(|cause| cannot(&cause))?);
+        let database = match Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file) {
             Err(DatabaseError::DatabaseAlreadyOpen) => {
                 return Err(cannot(&"another server is using it; stop that one, or choose another --data-dir"));
             }

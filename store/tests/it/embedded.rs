@@ -1,5 +1,6 @@
 //! Restarts and crashes of the embedded store. A crash is a copy of the file, taken while it is open.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -91,4 +92,11 @@ async fn a_newer_format_is_refused() {
     assert!(
         matches!(Store::embedded(folder.path()).await, Err(Error::CannotOpen(why)) if why.contains("newer release"))
     );
+}
+
+#[tokio::test]
+async fn only_its_owner_can_read_the_file() {
+    let folder = tempdir().unwrap();
+    let _store = Store::embedded(folder.path()).await.unwrap();
+    assert_eq!(folder.path().join("store.redb").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
