@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, FromArgMatches};
 use floodwall_client::Client;
-use floodwall_model::{Namespace, Problem, ProblemKind};
+use floodwall_model::{Namespace, Problem, ProblemKind, pem};
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -61,8 +61,10 @@ impl Remote {
             // Reading the system's authorities takes time, and fails where there are none.
             builder = builder.tls_certs_only([]);
         } else if let Some(file) = &self.ca {
-            let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-            builder = builder.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+            let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            let text = pem::certificates(&bytes)
+                .map_err(|why| Problem::invalid("ca", format!("{}: {why}", file.display())))?;
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(text.as_bytes())?);
         }
         let http = builder.build()?;
         Ok(self.http.get_or_init(|| http))

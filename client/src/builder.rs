@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use floodwall_model::{ClientInfo, Namespace, random_hex};
+use floodwall_model::{ClientInfo, Namespace, pem, random_hex};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::Cache;
@@ -160,7 +160,9 @@ impl Builder {
         let cache = Cache::open(folder, &namespace, &client.app, self.accept_store.as_deref()).await;
 
         let read = |file: PathBuf| {
-            std::fs::read(&file).map_err(|cause| Error::invalid("ca", format!("{}: {cause}", file.display())))
+            let refuse = |cause: &str| Error::invalid("ca", format!("{}: {cause}", file.display()));
+            let bytes = std::fs::read(&file).map_err(|cause| refuse(&cause.to_string()))?;
+            pem::certificates(&bytes).map(Vec::from).map_err(refuse)
         };
         let ca = self.ca.map(read).transpose()?;
 

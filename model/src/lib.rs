@@ -8,6 +8,7 @@ pub mod documents;
 mod instance;
 pub mod json;
 mod names;
+pub mod pem;
 mod problem;
 mod revision;
 mod trace;

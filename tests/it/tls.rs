@@ -25,6 +25,15 @@ async fn every_door_works_over_tls_and_follows_a_new_certificate(backing: Backin
     let server = start_with_tls(launch(&backing), &files).await;
     let client = sdk([&server.url]).ca(files.ca()).connect().await.unwrap();
     assert_eq!(server.run(&["id", "--ca", &files.ca()]).await.ok().lines().count(), 1);
+    let from_windows = server.process.folder().join("ca.pem").display().to_string();
+    let text = std::fs::read_to_string(files.ca()).unwrap().replace('\n', "\r\n");
+    std::fs::write(&from_windows, format!("\u{feff}{text}")).unwrap();
+    // The first goes through the SDK, and the second through REST.
+    for command in ["id", "servers"] {
+        server.run(&[command, "--ca", &from_windows]).await.ok();
+        let refusal = server.run(&[command, "--ca", &files.key()]).await.stderr;
+        assert!(refusal.contains("no PEM certificate"), "{refusal}");
+    }
     let others = Certificates::default();
     let stranger = sdk([&server.url]).ca(others.ca());
     assert_eq!(

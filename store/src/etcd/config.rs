@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use floodwall_model::pem;
 
 use super::Progress;
 use crate::Op;
@@ -67,11 +68,11 @@ impl EtcdConfig {
             };
         }
         let mut tls = match &self.ca {
-            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca).await?)),
+            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read_certificates(ca).await?)),
             None => TlsOptions::new().with_native_roots(),
         };
         if let Some((certificate, key)) = &self.certificate {
-            tls = tls.identity(Identity::from_pem(read(certificate).await?, read(key).await?));
+            tls = tls.identity(Identity::from_pem(read_certificates(certificate).await?, read(key).await?));
         }
         Ok(options.with_tls(tls))
     }
@@ -79,4 +80,10 @@ impl EtcdConfig {
 
 async fn read(file: &Path) -> Result<Vec<u8>, String> {
     tokio::fs::read(file).await.map_err(|cause| format!("cannot read {}: {cause}", file.display()))
+}
+
+async fn read_certificates(file: &Path) -> Result<String, String> {
+    pem::certificates(&read(file).await?)
+        .map(String::from)
+        .map_err(|why| format!("cannot use {}: {why}", file.display()))
 }
