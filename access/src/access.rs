@@ -68,8 +68,7 @@ impl Access {
     /// Ends the streams and sign-ins of tokens as they expire, until `stop`.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         while stop.run_until_cancelled(sleep(END_EXPIRED_EVERY)).await.is_some() {
-            let (now, known) = (Utc::now(), self.credentials.known.read());
-            known.grants.values().filter(|held| held.has_expired(|| now)).for_each(|held| held.grant.revoked.cancel());
+            self.credentials.follow_expiry(Utc::now());
         }
     }
 }

@@ -39,7 +39,7 @@ impl FromStr for Role {
 }
 
 /// What a token or a sign-in allows, until it is revoked.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Grant {
     pub(crate) name: Name,
     pub(crate) role: Role,

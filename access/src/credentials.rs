@@ -96,6 +96,24 @@ pub(crate) struct Credentials {
     pub(crate) changed: Notify,
 }
 
+impl Credentials {
+    /// Ends what is open under expired secrets. One that is good again, because the clock was wrong or the store
+    /// has gone back, gets a new grant: under the old one, each new stream would end at once.
+    pub(crate) fn follow_expiry(&self, now: DateTime<Utc>) {
+        let is_due = |held: &Held| held.has_expired(|| now) != held.grant.revoked.is_cancelled();
+        if !self.known.read().grants.values().any(is_due) {
+            return;
+        }
+        for held in self.known.write().grants.values_mut().filter(|held| is_due(held)) {
+            if held.has_expired(|| now) {
+                held.grant.revoked.cancel();
+            } else {
+                held.grant = Arc::new(Grant { revoked: CancellationToken::new(), ..Grant::clone(&held.grant) });
+            }
+        }
+    }
+}
+
 impl Known {
     fn put(&mut self, entry: &Entry) {
         if let Err(cause) = self.try_put(entry) {
@@ -108,11 +126,8 @@ impl Known {
             self.set_token(&entry.key, Some((entry.json()?, entry.modified)));
         } else if entry.key.below::<1>(SIGN_INS).is_some() && !self.sign_ins.contains_key(&entry.key) {
             let pass: Pass = entry.json()?;
-            if let Some(Grant { name, role, namespace, revoked }) =
-                self.grants.get(&pass.token).map(|held| &*held.grant)
-            {
-                let revoked = revoked.child_token();
-                let grant = Grant { name: name.clone(), role: *role, namespace: namespace.clone(), revoked };
+            if let Some(Held { grant, .. }) = self.grants.get(&pass.token) {
+                let grant = Grant { revoked: grant.revoked.child_token(), ..Grant::clone(grant) };
                 self.sign_ins.insert(entry.key.clone(), (pass, Arc::new(grant)));
             }
         }
@@ -170,5 +185,25 @@ impl View for Credentials {
             }
         }
         self.changed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::TimeDelta;
+
+    use super::*;
+
+    #[test]
+    fn a_token_that_a_wrong_clock_has_expired_holds_streams_again_once_the_clock_is_right() {
+        let (credentials, now, hash) = (Credentials::default(), Utc::now(), Hash::of("secret"));
+        let (name, current) = (Name::new("shop").unwrap(), Hashed { hash, expires: Some(now + TimeDelta::days(1)) });
+        let record = TokenRecord { name, role: Role::Service, namespace: None, created: now, current, previous: None };
+        credentials.known.write().set_token(&Key::new(TOKENS).join("shop"), Some((record, Revision(1))));
+        let ends_streams_at = |time| {
+            credentials.follow_expiry(time);
+            credentials.known.read().grants[&hash].grant.revoked.is_cancelled()
+        };
+        assert_eq!([now, now + TimeDelta::days(2), now].map(ends_streams_at), [false, true, false]);
     }
 }
