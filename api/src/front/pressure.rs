@@ -40,7 +40,8 @@ pub(super) fn is_ordinary(method: &Method, path: &str) -> bool {
         }
         None if path.starts_with("/envoy.") => true,
         None => {
-            const FIRST: [&str; 7] = ["Heartbeat", "Deregister", "Extend", "Release", "Put", "Delete", "Ask"];
+            const FIRST: [&str; 9] =
+                ["Heartbeat", "Deregister", "Extend", "Release", "Put", "Delete", "Steer", "ReleaseHold", "Ask"];
             path.starts_with("/floodwall.v1.") && !FIRST.iter().any(|name| path.ends_with(name))
         }
     }
@@ -95,6 +96,8 @@ mod tests {
             (Method::DELETE, "/api/v1/services/a/instances/b", false),
             (Method::PUT, "/api/v1/switches/a", false),
             (Method::POST, "/floodwall.v1.Registry/Heartbeat", false),
+            (Method::POST, "/floodwall.v1.Registry/Steer", false),
+            (Method::POST, "/floodwall.v1.Registry/ReleaseHold", false),
             (Method::GET, "/readyz", false),
             (Method::POST, "/switches", false),
             (Method::PUT, "/api/v1/services/a/instances/b", true),
