@@ -4,6 +4,7 @@
 mod browser;
 mod certificates;
 mod etcd;
+mod fake_clock;
 mod process;
 mod proxy;
 mod rest;
@@ -13,6 +14,7 @@ mod wait;
 pub use browser::Browser;
 pub use certificates::Certificates;
 pub use etcd::Etcd;
+pub use fake_clock::FakeClock;
 pub use process::{Process, Signal, free_port};
 pub use proxy::Proxy;
 pub use rest::{Reply, Rest};

@@ -1,6 +1,6 @@
 //! A TCP proxy on loopback, to put network faults between two processes.
 
-use tokio::io::copy_bidirectional;
+use tokio::io::{copy, copy_bidirectional, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -11,6 +11,7 @@ enum Mode {
     Pass,
     Cut,
     Silent,
+    LosingReplies,
 }
 
 /// Forwards connections to one address, until told otherwise.
@@ -47,6 +48,11 @@ impl Proxy {
         self.mode.send_replace(Mode::Silent);
     }
 
+    /// Goes on forwarding requests, and throws the replies away. The connections of that time are closed afterwards.
+    pub fn lose_replies(&self) {
+        self.mode.send_replace(Mode::LosingReplies);
+    }
+
     /// Forwards new connections again.
     pub fn restore(&self) {
         self.mode.send_replace(Mode::Pass);
@@ -63,5 +69,12 @@ async fn forward(mut near: TcpStream, target: String, mut modes: watch::Receiver
     };
     if fault == Mode::Silent {
         drop(modes.wait_for(|mode| *mode == Mode::Cut).await);
+    } else if fault == Mode::LosingReplies {
+        let ((mut replies, mut onward), mut nowhere) = (far.split(), sink());
+        tokio::select! {
+            _ = copy(&mut near, &mut onward) => {}
+            _ = copy(&mut replies, &mut nowhere) => {}
+            _ = modes.wait_for(|mode| *mode != fault) => {}
+        }
     }
 }

@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
 use floodwall_client::ErrorKind;
-use floodwall_harness::{Backing, Server, eventually};
+use floodwall_harness::{Backing, FakeClock, Server, eventually};
 use floodwall_idgen::Preset;
 use serde_json::Value;
 
-use super::fake_clock::FakeClock;
 use super::{assert_distinct, assert_rising, has_alert, ids_in, take, until_status};
 use crate::{launch, sdk};
 

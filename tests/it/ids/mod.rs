@@ -3,7 +3,6 @@
 mod claims;
 mod clock;
 mod doors;
-mod fake_clock;
 mod generators;
 mod outages;
 mod sdk;

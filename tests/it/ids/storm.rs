@@ -8,11 +8,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use floodwall_client::Client;
-use floodwall_harness::{Backing, Process, Server, Signal};
+use floodwall_harness::{Backing, FakeClock, Process, Server, Signal};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::fake_clock::FakeClock;
 use crate::{launch, sdk};
 
 /// So few machine IDs that each is used again and again.
