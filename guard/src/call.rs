@@ -65,7 +65,7 @@ impl<'a> Call<'a> {
         Self { key: key.into(), ..self }
     }
 
-    /// How many permits it takes from rate limits.
+    /// How many permits it takes from rate limits. 0 takes none, and is refused only if 1 would be.
     pub fn cost(self, cost: u64) -> Self {
         Self { cost, ..self }
     }

@@ -33,7 +33,7 @@ mod striped;
 pub use breaker::BreakerState;
 pub use call::{Call, Outcome, Priority};
 pub use clock::Clock;
-pub use guard::{Guard, Permit};
+pub use guard::{Guard, Permit, Quota};
 pub use overload::{Load, Sensor};
 pub use refusal::{Failure, Reason, Refusal};
 pub use rule::{InvalidRule, Rule};

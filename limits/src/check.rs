@@ -14,7 +14,7 @@ pub struct Check<'a> {
     pub caller: Option<&'a str>,
     /// What `per_key` rules count it under.
     pub key: Option<&'a str>,
-    /// How many permits it takes.
+    /// How many permits it takes. 0 takes none, and is refused only if 1 would be.
     pub cost: u64,
     /// How much it matters.
     pub priority: Priority,

@@ -1,11 +1,10 @@
 //! Limits that the servers count: checks for callers with no SDK, fleet-wide rules, and stock.
 
 mod check;
-mod rule_set;
 mod rules;
 pub mod stock;
 mod traffic;
 
 pub use check::{Check, Verdict};
-pub use rules::Limits;
+pub use rules::{CutOffServer, LimitStandings, Limits, Surroundings};
 pub use traffic::{Report, Traffic};

@@ -5,6 +5,7 @@ mod document_kind;
 pub mod headers;
 pub mod ids;
 mod instance;
+mod limits;
 mod outgoing;
 mod traffic;
 

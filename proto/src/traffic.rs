@@ -18,6 +18,16 @@ impl From<CallPriority> for Priority {
     }
 }
 
+impl From<Priority> for CallPriority {
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::Low => Self::Low,
+            Priority::Normal => Self::Normal,
+            Priority::High => Self::High,
+        }
+    }
+}
+
 impl From<Second> for TrafficSecond {
     fn from(Second { time, resource, stats }: Second) -> Self {
         let caller = |(name, CallerCounts { passed, refused })| (name, Caller { passed, refused });

@@ -2,6 +2,7 @@
 
 mod check;
 mod grpc;
+mod limits;
 mod statistics;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use crate::Doors;
 /// Mounts the handlers.
 pub fn mount(doors: &mut Doors, limits: Arc<Limits>, traffic: Traffic) {
     check::mount(doors, limits.clone());
+    limits::mount(doors, limits.clone());
     statistics::mount(doors, traffic.clone());
     grpc::mount(doors, limits, traffic);
 }

@@ -90,7 +90,7 @@ impl Assembly {
         let _ids = features::ids::add(&mut self, &options.ids);
         let _registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);
-        features::traffic::add(&mut self, &documents);
+        features::traffic::add(&mut self, &documents, &options.limits);
         let _stock = features::stock::add(&mut self);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);

@@ -16,6 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::features::ids::IdOptions;
+use super::features::traffic::LimitOptions;
 use crate::remote::http_url;
 use crate::store_options::StoreOptions;
 
@@ -51,6 +52,8 @@ pub(crate) struct Options {
     advertise: Option<Url>,
     #[command(flatten)]
     pub(super) ids: IdOptions,
+    #[command(flatten)]
+    pub(super) limits: LimitOptions,
     #[command(flatten)]
     pub(super) store: StoreOptions,
     /// How much to log. `debug` adds a line for each call.

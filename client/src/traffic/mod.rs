@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+mod fleet;
 mod layer;
 mod reports;
 mod serving;
@@ -23,8 +24,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use floodwall_guard::Rule;
+use floodwall_guard::fleet::Member;
+pub use floodwall_guard::fleet::Standing;
 use floodwall_guard::rule::Kind;
-pub use floodwall_guard::{BreakerState, Call, Failure, Outcome, Permit, Priority, Reason, Refusal};
+pub use floodwall_guard::{BreakerState, Call, Failure, Outcome, Permit, Priority, Quota, Reason, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -41,6 +44,7 @@ pub(crate) struct State(OnceCell<Arc<Fed>>);
 /// The one guard of a client, which its rule feed loads.
 struct Fed {
     guard: floodwall_guard::Guard,
+    member: Member,
     sheds_load: AtomicBool,
 }
 
@@ -60,7 +64,8 @@ impl Client {
 
     async fn start_guard(&self) -> Result<Arc<Fed>, Error> {
         self.documents_ready().await?;
-        let fed = Arc::new(Fed { guard: floodwall_guard::Guard::new(), sheds_load: false.into() });
+        let member = fleet::join(&self.0.link).await;
+        let fed = Arc::new(Fed { guard: floodwall_guard::Guard::in_fleet(&member), member, sheds_load: false.into() });
         let loaded = fed.clone();
         self.follow_rules(move |rules| {
             loaded.sheds_load.store(rules.values().any(|rule| matches!(rule.kind(), Kind::Overload(_))), Relaxed);
@@ -70,6 +75,13 @@ impl Client {
         link.spawn_to_the_end(reports::keep_reporting(link.clone(), fed.guard.clone(), totals.clone()));
         self.count_calls_with(move || *totals.lock());
         Ok(fed)
+    }
+}
+
+impl Guard {
+    /// Whether fleet-wide limits are being counted with the fleet, or by this process's shares.
+    pub fn fleet_standing(&self) -> Standing {
+        self.fed.member.standing()
     }
 }
 

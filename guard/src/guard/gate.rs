@@ -175,7 +175,7 @@ impl Gate {
             },
             Check::Overload(shedder) if shedder.admit(call.priority, now) => 0,
             Check::Overload(_) => return Verdict::Refuse(Reason::Overload, Some(RETRY_SOON)),
-            Check::Rate(limiter) if role == Role::Yielding => {
+            Check::Rate(limiter) if role == Role::Yielding || demand.cost == 0 => {
                 return limiter.peek(Demand { cost: 1, ..demand }, now).map_or_else(Verdict::from, |()| Verdict::Pass);
             }
             Check::Rate(limiter) => match limiter.take_at(demand, now) {

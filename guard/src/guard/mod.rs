@@ -5,6 +5,7 @@ mod gate;
 mod lane;
 mod passage;
 mod permit;
+mod quota;
 mod rulebook;
 mod stripe;
 
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use gate::Check;
 use parking_lot::Mutex;
 pub use permit::Permit;
+pub use quota::Quota;
 use rulebook::Rulebook;
 use stripe::Stripes;
 

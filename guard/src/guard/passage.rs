@@ -88,7 +88,7 @@ impl Passage {
                 return Ok(None);
             }
             Verdict::Refuse(reason, retry_after) => {
-                self.give_back(call, now);
+                self.give_back(call);
                 return Err(self.refuse(reason, retry_after, call, now));
             }
         };
@@ -118,12 +118,12 @@ impl Passage {
         Refusal { reason: Reason::Switch, rule: switch.into(), retry_after: Some(RETRY_SOON) }
     }
 
-    fn give_back(&self, call: &Call, now: u64) {
+    fn give_back(&self, call: &Call) {
         for &(index, receipt) in &self.holds.tokens[self.spent as usize..] {
             let gate = &self.lane.steps[index].gate;
             match (&gate.check, gate.demand(call, false)) {
                 (Check::Rate(limiter), Some(demand)) => limiter.give_back(demand, Grant { wait: 0, receipt }),
-                (Check::Fleet(allowance), Some(demand)) => allowance.give_back(demand, receipt, now),
+                (Check::Fleet(allowance), Some(demand)) => allowance.give_back(demand, receipt),
                 _ => {}
             }
         }

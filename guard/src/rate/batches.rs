@@ -1,8 +1,10 @@
 //! What a fleet needs of a count beyond single calls: batches, debts from elsewhere, and a form to store.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Limiter, Meter};
+use super::{Demand, Grant, Limiter, Meter};
 use crate::clock::MILLISECOND;
 use crate::counters::Counter;
 use crate::rule::Rate;
@@ -44,6 +46,17 @@ impl Limiter {
     pub(crate) fn empty(rate: &Rate, clock: Clock) -> Self {
         let now = clock.now();
         Self::build(rate, clock, None, Some(now))
+    }
+
+    /// The permits that `demand` could take, and when all will be back.
+    pub(crate) fn left(&self, demand: Demand, now: u64) -> (u64, Duration) {
+        self.with(demand.key, now, |meter| {
+            let full_at = match meter {
+                Meter::Bucket(bucket) => bucket.full_at(),
+                Meter::Window(window) => window.lapses(now).last().map_or(now, |(at, _)| *at),
+            };
+            (meter.available(demand.priority, 0, now), Duration::from_nanos(full_at.saturating_sub(now)))
+        })
     }
 
     /// What each busy key has in use.
@@ -125,6 +138,6 @@ impl Meter {
 }
 
 /// Up or down, so that many roundings add up right.
-pub(crate) fn round_by_chance(amount: f64) -> u64 {
+fn round_by_chance(amount: f64) -> u64 {
     amount as u64 + u64::from(fastrand::f64() < amount.fract())
 }

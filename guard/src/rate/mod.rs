@@ -7,8 +7,8 @@ mod window;
 
 use std::time::Duration;
 
+pub(crate) use batches::Size;
 pub use batches::Usage;
-pub(crate) use batches::{Size, round_by_chance};
 pub(crate) use meter::Meter;
 
 use crate::counters::Counters;

@@ -4,6 +4,7 @@ mod breakers;
 mod bulkheads;
 mod calling;
 mod counting;
+mod fleet;
 mod models;
 mod overload;
 mod rates;

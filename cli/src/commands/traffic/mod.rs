@@ -7,7 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
+use serde_json::Value;
 
+use crate::output::{self, cell, plain};
 use crate::remote::Remote;
 
 #[derive(Subcommand)]
@@ -16,6 +18,8 @@ pub(crate) enum Command {
     Check(check::Arguments),
     /// Show the fleet's calls to each resource, or to one over time.
     Traffic(statistics::Arguments),
+    /// Show who counts the rate and concurrency rules, and who has fallen back to a share.
+    Limits,
 }
 
 impl Command {
@@ -23,6 +27,19 @@ impl Command {
         match self {
             Self::Check(arguments) => arguments.run(remote).await,
             Self::Traffic(arguments) => arguments.run(remote).await.map(|()| ExitCode::SUCCESS),
+            Self::Limits => remote.print(&remote.get(&["limits"]).await?, limits).map(|()| ExitCode::SUCCESS),
         }
     }
+}
+
+fn limits(reply: &Value) -> Result<()> {
+    output::items(reply, ["rule", "in_use", "members", "silent", "held_back"])?;
+    for server in reply["on_shares"].as_array().into_iter().flatten() {
+        output::line(format!(
+            "{} has enforced only its shares for {}s",
+            plain(&cell(&server["node"])),
+            server["seconds"]
+        ))?;
+    }
+    output::line(format!("Counted by: {}", plain(&cell(&reply["owner"]))))
 }

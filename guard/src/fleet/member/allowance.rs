@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use compact_str::CompactString;
 use parking_lot::Mutex;
@@ -139,17 +140,23 @@ impl Allowance {
     }
 
     /// Takes back the permits of a call that a later rule has refused.
-    pub fn give_back(self: &Arc<Self>, demand: Demand, receipt: u64, now: u64) {
+    pub fn give_back(self: &Arc<Self>, demand: Demand, receipt: u64) {
         let state = &mut *self.state.lock();
         let slot = state.slot(&demand);
         if state.only_looks() {
         } else if receipt != FROM_POCKET && receipt != ON_CREDIT {
-            self.member.0.pool.read().iter().for_each(|pool| pool.give_back(&self.name, demand, receipt, now));
+            self.member.0.pool.read().iter().for_each(|pool| pool.give_back(&self.name, demand, receipt));
         } else if let Some(pocket) = state.permits.get_mut(&slot) {
             pocket.give_back(demand.cost, receipt, self.member.is_server());
             state.due_permits.extend(pocket.became_due().then_some(slot));
             self.list_if_due(state);
         }
+    }
+
+    /// What is left of a rate rule, as far as this member knows.
+    pub fn left(&self, demand: Demand, now: u64) -> Option<(u64, Duration)> {
+        let counted_here = self.member.0.pool.read().as_ref().and_then(|pool| pool.left(&self.name, demand, now));
+        counted_here.or_else(|| Some(self.state.lock().mirror.as_ref()?.left(demand, now)))
     }
 
     pub(super) fn learn(&self, usage: &[Usage]) {
@@ -265,16 +272,16 @@ impl Allowance {
         self.list_if_due(state);
     }
 
-    pub(super) fn farewell(&self, now: u64) -> Option<RuleRequest> {
+    pub(super) fn farewell(&self, room: &mut usize, now: u64) -> Option<RuleRequest> {
         {
             let state = &mut *self.state.lock();
             state.last_call?;
             state.permits.values_mut().for_each(Permits::start_over);
-            state.due_permits = state.permits.keys().cloned().collect();
+            let unsettled = state.permits.iter().filter(|(_, pocket)| pocket.is_unsettled());
+            state.due_permits = unsettled.map(|(slot, _)| slot.clone()).collect();
             state.due_places.clear();
         }
-        let mut request = self.request(&mut { crate::fleet::MAX_ASKS }, now);
-        request.permits.retain(|ask| ask.unused > 0 || ask.owed > 0);
+        let mut request = self.request(room, now);
         request.permits.iter_mut().for_each(|ask| (ask.least, ask.need, ask.extra) = (0, 0, 0));
         Some(RuleRequest { done: true, ..request })
     }

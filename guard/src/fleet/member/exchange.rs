@@ -68,8 +68,9 @@ impl Member {
     /// The last request of a member that is stopping: it gives back what it holds. None if it holds nothing.
     pub fn farewell(&self) -> Option<Request> {
         self.cut_off();
-        let now = self.0.clock.now();
-        let rules: Vec<_> = self.allowances().iter().filter_map(|allowance| allowance.farewell(now)).collect();
+        let (now, mut room) = (self.0.clock.now(), MAX_ASKS);
+        let rules: Vec<_> =
+            self.allowances().iter().filter_map(|allowance| allowance.farewell(&mut room, now)).collect();
         (!rules.is_empty()).then(|| Request { rules, ..self.request() })
     }
 
@@ -99,6 +100,7 @@ impl Member {
             self.0.is_active.fetch_or(in_use > 0, Relaxed);
             if all.is_empty() {
                 self.0.cut_off_at.store(IN_TOUCH, Relaxed);
+                self.0.term.store(0, Relaxed);
                 is_heartbeat = false;
             } else if is_heartbeat {
                 schedule.next_heartbeat = now + HEARTBEAT;
@@ -115,7 +117,9 @@ impl Member {
 
     fn settle(&self, round: &Round, reply: &Reply) {
         let now = self.0.clock.now();
-        self.0.members.store(reply.members.max(1), Relaxed);
+        if reply.members > 0 {
+            self.0.members.store(reply.members, Relaxed);
+        }
         let is_successor = self.0.term.swap(reply.term, Relaxed) != reply.term && round.request.term != 0;
         for ((allowance, sent), answer) in round.allowances.iter().zip(&round.request.rules).zip(&reply.rules) {
             allowance.settle(sent, answer, now);

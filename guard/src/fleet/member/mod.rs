@@ -1,7 +1,9 @@
 //! A process's side of the fleet: its standing, and what its rules share.
 
 mod allowance;
+mod due;
 mod exchange;
+mod forecast;
 mod permits;
 mod places;
 

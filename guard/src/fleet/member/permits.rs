@@ -8,6 +8,8 @@ use std::time::Duration;
 use compact_str::CompactString;
 use tokio::sync::oneshot;
 
+use super::due::Due;
+use super::forecast::Forecast;
 use super::places::Places;
 use super::{Decision, MOST_WAITERS, Member};
 use crate::Priority;
@@ -20,12 +22,8 @@ use crate::rule::Kind;
 pub(super) const FROM_POCKET: u64 = u64::MAX;
 pub(super) const ON_CREDIT: u64 = u64::MAX - 1;
 
-/// A pocket holds the permits for this much of its recent demand.
-const HORIZON: u64 = 200 * MILLISECOND;
-/// Demand is taken to be spread over at least this, so a batch is at most eight times what was last used.
-const SHORTEST_SAMPLE: u64 = HORIZON / 8;
 /// From this many calls in a horizon, scarce permits are fetched in rounds, and no call waits for them.
-const BUSY: u64 = 200;
+const BUSY: u64 = 100;
 /// The longest that a refusal is repeated without asking.
 const LONGEST_REST: u64 = 250 * MILLISECOND;
 const KEPT_IDLE: u64 = 2 * SECOND;
@@ -60,9 +58,7 @@ pub(super) struct Permits {
     asked_for: usize,
     /// The cost of a call that found no permit and did not wait.
     missed: u64,
-    /// The calls and their cost since `asked_at`.
-    calls: u64,
-    demanded: u64,
+    forecast: Forecast,
     asked_at: u64,
     last_call: Option<u64>,
     is_busy: bool,
@@ -75,34 +71,6 @@ pub(super) struct Permits {
     due: Due,
 }
 
-/// Whether a pocket has something to ask.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Due {
-    #[default]
-    No,
-    Newly,
-    Listed,
-    /// The answer to its last ask is still to come.
-    Asking,
-}
-
-impl Due {
-    pub fn raise(&mut self) {
-        if *self == Self::No {
-            *self = Self::Newly;
-        }
-    }
-
-    /// Whether it has yet to be listed, which the caller then does.
-    pub fn list(&mut self) -> bool {
-        let is_new = *self == Self::Newly;
-        if is_new {
-            *self = Self::Listed;
-        }
-        is_new
-    }
-}
-
 impl Permits {
     pub fn became_due(&mut self) -> bool {
         self.due.list()
@@ -111,12 +79,12 @@ impl Permits {
     pub fn take(&mut self, terms: &Terms, demand: Demand, now: u64) -> Decision {
         // One call alone says nothing of a rate.
         if self.last_call.replace(now).is_some() {
-            (self.calls, self.demanded) = (self.calls + 1, self.demanded.saturating_add(demand.cost));
+            self.forecast.count(demand.cost);
         } else {
-            self.asked_at = now;
+            self.forecast = Forecast::starting(now);
         }
         self.drop_lapsed(now);
-        if self.permits >= demand.cost && (self.waiters.is_empty() || terms.alone) {
+        if self.permits >= demand.cost.max(1) && (self.waiters.is_empty() || terms.alone) {
             let decision = self.hand_out(demand.cost, demand.may_wait, now);
             if self.permits < self.refill_below && now >= self.rest_until {
                 self.due.raise();
@@ -170,8 +138,8 @@ impl Permits {
                 matches!(terms.kind, Kind::Concurrency(rule) if terms.related < Places::share_of(rule, &demand, share));
             return if has_room { grant(0) } else { self.refusal(now) };
         };
-        if rate.counting.related.is_some() {
-            return mirror.peek(demand, now).map_or_else(Decision::Denied, |()| grant(0));
+        if rate.counting.related.is_some() || demand.cost == 0 {
+            return mirror.peek(Demand { cost: 1, ..demand }, now).map_or_else(Decision::Denied, |()| grant(0));
         }
         let taken = mirror.with(demand.key, now, |meter| {
             let weight = demand.cost as f64 / share;
@@ -187,7 +155,9 @@ impl Permits {
     fn hand_out(&mut self, cost: u64, may_wait: bool, now: u64) -> Decision {
         let turn = self.next_turn.max(now.saturating_sub(SLACK));
         let wait = Some(turn.saturating_sub(now)).filter(|wait| *wait > SLACK).unwrap_or(0);
-        if wait > 0 && !may_wait {
+        if cost == 0 {
+            return Decision::Permit(Grant { wait: 0, receipt: FROM_POCKET });
+        } else if wait > 0 && !may_wait {
             return Decision::Denied(Denied::RetryAfter(Duration::from_nanos(wait)));
         }
         self.permits -= cost;
@@ -232,10 +202,14 @@ impl Permits {
         (self.rest_until, self.retry_at, self.no_credit_until, self.next_turn, self.is_busy) = (0, 0, 0, 0, false);
     }
 
+    pub fn is_unsettled(&self) -> bool {
+        self.unused > 0 || self.owed > 0
+    }
+
     /// Whether the pocket is worth keeping.
     pub fn tick(&mut self, now: u64) -> bool {
         self.drop_lapsed(now);
-        if self.unused > 0 || self.owed > 0 {
+        if self.is_unsettled() {
             self.due.raise();
         }
         let is_recent = self.last_call.is_some_and(|call| now < call + KEPT_IDLE);
@@ -251,11 +225,8 @@ impl Permits {
         let need = costs.clone().fold(0, u64::saturating_add).saturating_sub(self.permits);
         let least = costs.min().unwrap_or(0).saturating_sub(self.permits).max(1).min(need);
 
-        let sample = now.saturating_sub(std::mem::replace(&mut self.asked_at, now)).max(SHORTEST_SAMPLE);
-        let per_horizon =
-            |count: u64| if prefetch { (count as f64 * HORIZON as f64 / sample as f64) as u64 } else { 0 };
-        let expected = per_horizon(take(&mut self.demanded));
-        self.is_busy = per_horizon(take(&mut self.calls)) >= BUSY;
+        let (calls, expected) = if prefetch { self.forecast.of_next_horizon(now) } else { (0, 0) };
+        (self.is_busy, self.asked_at) = (calls >= BUSY, now);
         self.refill_below = expected / 2;
         let (owed, unused, extra) =
             (take(&mut self.owed), take(&mut self.unused), expected.saturating_sub(self.permits));
@@ -285,7 +256,7 @@ impl Permits {
         // Those who came after the ask was sent get their own, unless this answer says that it would be in vain.
         for (position, (cost, waiter)) in take(&mut self.waiters).into_iter().enumerate() {
             if waiter.is_closed() {
-            } else if self.permits >= cost {
+            } else if self.permits >= cost.max(1) || (cost == 0 && answer.retry_after == 0) {
                 drop(waiter.send(self.hand_out(cost, true, now)));
             } else if position < self.asked_for || (now < self.rest_until && cost >= self.refused_cost) {
                 drop(waiter.send(self.refusal(now)));
@@ -299,7 +270,7 @@ impl Permits {
         }
         self.refill_below = self.refill_below.min(self.permits / 2);
         (self.asked_for, self.due) = (0, Due::No);
-        if !self.waiters.is_empty() || self.unused > 0 || (self.owed > 0 && ask.extra == 0 && self.calls > 0) {
+        if !self.waiters.is_empty() || self.unused > 0 || (self.owed > 0 && ask.extra == 0) {
             self.due.raise();
         }
     }

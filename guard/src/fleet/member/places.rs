@@ -7,7 +7,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 use tokio::sync::oneshot;
 
-use super::permits::Due;
+use super::due::Due;
 use super::{Decision, MOST_WAITERS, Member};
 use crate::Priority;
 use crate::bulkhead::{Bulkhead, Place, places};

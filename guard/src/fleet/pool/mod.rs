@@ -17,7 +17,7 @@ use self::places::PlaceCount;
 use self::roll::Roll;
 use super::{Decision, GONE_AFTER, Reply, Request, RuleReply, RuleRequest, SILENT_AFTER};
 use crate::clock::{SECOND, nanos};
-use crate::rate::{Demand, Limiter, Usage};
+use crate::rate::{Demand, Grant, Limiter, Usage};
 use crate::rule::{Kind, Scope};
 use crate::{Clock, Rule};
 
@@ -29,7 +29,7 @@ const MOST_MEMBERS: usize = 100_000;
 pub enum Succession {
     /// Nothing: its rules start full.
     First,
-    /// An owner that stopped in good order.
+    /// An owner that stopped in good order, and left all its counts.
     Handover,
     /// An owner that died or was cut off.
     Takeover,
@@ -75,7 +75,7 @@ enum Tally {
 impl Pool {
     /// A pool of `rules`, which is shut until [`Pool::stay_open`]. `term` is not 0, and is no other pool's.
     ///
-    /// After another pool, short-period rules start empty, and quotas should be given [`Pool::restore`].
+    /// After a takeover, short-period rules start empty. Other counts should be given to [`Pool::restore`].
     pub fn new(clock: Clock, term: u64, succession: Succession, rules: &BTreeMap<String, Rule>) -> Self {
         let pool = Self { clock, term, open_until: 0.into(), counts: RwLock::default(), heard: Mutex::default() };
         pool.load_after(succession, rules);
@@ -132,11 +132,12 @@ impl Pool {
                 Tally::Permits(permits) => permits.in_use(now),
                 Tally::Places(places) => places.in_use() as f64,
             };
+            let (in_use, held_back) = ((in_use * 100.0).round() / 100.0, (held_back * 100.0).round() / 100.0);
             RuleStanding {
                 rule: rule.clone(),
                 in_use,
                 members: count.roll.members(),
-                silent: count.roll.silent(),
+                silent: count.roll.silent(now),
                 held_back,
             }
         };
@@ -145,20 +146,26 @@ impl Pool {
         standings
     }
 
-    /// What is in use of a rate rule, if that has been touched since the last call.
-    pub fn changed_usage(&self, rule: &str) -> Option<Vec<Usage>> {
-        let count = self.count(rule)?;
-        let limiter = count.lock().permits()?.changed_limiter()?;
-        Some(limiter.usage())
+    /// The silent members, summed over the rules.
+    pub fn silent(&self) -> u32 {
+        let now = self.clock.now();
+        self.counts.read().values().map(|count| count.lock().roll.silent(now)).sum()
     }
 
-    /// Sets counts to what an earlier pool's [`Pool::changed_usage`] gave.
+    /// Whether a rate rule has been used or edited since the last call.
+    pub fn take_touched(&self, rule: &str) -> bool {
+        self.count(rule)
+            .is_some_and(|count| count.lock().permits().is_some_and(|it| std::mem::take(&mut it.is_touched)))
+    }
+
+    /// What is in use of a rate rule.
+    pub fn usage(&self, rule: &str) -> Vec<Usage> {
+        self.limiter(rule).map(|limiter| limiter.usage()).unwrap_or_default()
+    }
+
+    /// Sets counts to what an earlier pool's [`Pool::usage`] gave.
     pub fn restore(&self, rule: &str, usage: &[Usage]) {
-        if let Some(count) = self.count(rule)
-            && let Some(permits) = count.lock().permits()
-        {
-            usage.iter().for_each(|usage| permits.limiter.restore(usage));
-        }
+        self.limiter(rule).iter().for_each(|limiter| usage.iter().for_each(|usage| limiter.restore(usage)));
     }
 
     /// Judges one call of the owner's own, unless the pool is shut or lacks the rule.
@@ -173,12 +180,16 @@ impl Pool {
         Some(taken.map_or_else(Decision::Denied, Decision::Permit))
     }
 
-    pub(super) fn give_back(&self, rule: &str, demand: Demand, receipt: u64, now: u64) {
-        if let Some(count) = self.count(rule)
-            && let Some(permits) = count.lock().permits()
-        {
-            permits.limiter.with(demand.key, now, |meter| meter.give_back(demand.cost, receipt));
-        }
+    pub(super) fn give_back(&self, rule: &str, demand: Demand, receipt: u64) {
+        self.limiter(rule).iter().for_each(|limiter| limiter.give_back(demand, Grant { wait: 0, receipt }));
+    }
+
+    pub(super) fn left(&self, rule: &str, demand: Demand, now: u64) -> Option<(u64, Duration)> {
+        Some(self.limiter(rule).filter(|_| self.is_open(now))?.left(demand, now))
+    }
+
+    fn limiter(&self, rule: &str) -> Option<Arc<Limiter>> {
+        Some(self.count(rule)?.lock().permits()?.limiter.clone())
     }
 
     fn is_open(&self, now: u64) -> bool {
@@ -205,7 +216,8 @@ impl Count {
         let (now, is_first) = (clock.now(), succession == Succession::First);
         let tally = match rule.kind() {
             Kind::Rate(rate) => {
-                let start = if is_first || rate.is_quota() { Limiter::new } else { Limiter::empty };
+                let start =
+                    if succession != Succession::Takeover || rate.is_quota() { Limiter::new } else { Limiter::empty };
                 Tally::Permits(PermitCount::new(rate, start(rate, clock.clone())).into())
             }
             Kind::Concurrency(rule) => {

@@ -21,7 +21,7 @@ pub(super) struct PermitCount {
     pub is_quota: bool,
     /// Under a rule with a related resource, the rule's own calls use nothing up.
     only_looks: bool,
-    has_changed: bool,
+    pub is_touched: bool,
     contest: Contest,
 }
 
@@ -52,7 +52,7 @@ impl Contest {
 impl PermitCount {
     pub fn new(rate: &Rate, limiter: Limiter) -> Self {
         let (is_quota, only_looks) = (rate.is_quota(), rate.counting.related.is_some());
-        Self { limiter: limiter.into(), is_quota, only_looks, has_changed: true, contest: Contest::default() }
+        Self { limiter: limiter.into(), is_quota, only_looks, is_touched: true, contest: Contest::default() }
     }
 
     pub fn change_to(&mut self, rate: &Rate) {
@@ -63,23 +63,21 @@ impl PermitCount {
         self.limiter.with(None, now, |meter| meter.used(now))
     }
 
-    pub fn changed_limiter(&mut self) -> Option<Arc<Limiter>> {
-        take(&mut self.has_changed).then(|| self.limiter.clone())
-    }
-
     /// Where only `open` of the limit may be used, each permit costs that much more.
     pub fn take(&mut self, demand: Demand, open: f64, now: u64) -> Result<Grant, Denied> {
+        if self.only_looks || demand.cost == 0 {
+            return self.limiter.peek(Demand { cost: 1, ..demand }, now).map(|()| Grant { wait: 0, receipt: 0 });
+        }
         let grant = self.limiter.with(demand.key, now, |meter| {
-            meter.peek(&demand, now)?;
-            Ok(meter.spend(if self.only_looks { 0.0 } else { demand.cost as f64 / open }, now))
+            meter.peek(&demand, now).map(|()| meter.spend(demand.cost as f64 / open, now))
         })?;
-        self.has_changed = true;
+        self.is_touched = true;
         Ok(grant)
     }
 
     pub fn answer(&mut self, ask: &PermitAsk, is_own_term: bool, open: f64, members: u32, now: u64) -> PermitAnswer {
         let part = if ask.extra > 0 { self.contest.part_of(ask, now) } else { 0.0 };
-        self.has_changed = true;
+        self.is_touched = true;
         self.limiter.with(ask.key.as_deref(), now, |meter| {
             if is_own_term && !self.only_looks {
                 meter.refund(ask.unused as f64, ask.receipt);

@@ -10,11 +10,12 @@ use super::permits::open_for_a_look;
 use crate::Priority;
 use crate::bulkhead::places;
 use crate::fleet::{GONE_AFTER, PermitAnswer, PermitAsk, PlaceAnswer, PlaceAsk, ROUND, SILENT_AFTER};
-use crate::rate::{Demand, Denied, Grant, round_by_chance};
+use crate::rate::{Demand, Denied, Grant};
 use crate::rule::Concurrency;
 
 /// No member is believed to need more, so that sums cannot overflow.
 const MOST_PLACES: u64 = 1 << 32;
+const ODD_PLACE_MOVES: f64 = 0.2;
 
 pub(super) struct PlaceCount {
     rule: Concurrency,
@@ -74,8 +75,10 @@ impl PlaceCount {
         let (held, need, priority) = (ask.held.min(MOST_PLACES), ask.need.min(MOST_PLACES), ask.priority);
         let is_full =
             self.holdings.len() >= self.rule.counting.max_keys() + usize::from(self.holdings.contains_key(&None));
+        let is_own = |holding: &Holding| holding.member == member && holding.priority == priority;
+        let gives_back = self.holdings.get(&ask.key).into_iter().flatten().any(|it| is_own(it) && it.held > held);
         match self.holdings.get_mut(&ask.key) {
-            Some(holdings) => holdings.retain(|holding| holding.member != member || holding.priority != priority),
+            Some(holdings) => holdings.retain(|holding| !is_own(holding)),
             None if is_full && ask.key.is_some() => return PlaceAnswer { allowed: 0 },
             None => {}
         }
@@ -89,8 +92,12 @@ impl PlaceCount {
         let fair = match all_need {
             // A related resource's calls are never refused, so they are only counted.
             _ if self.rule.counting.related.is_some() => 0,
-            // By chance, so that even the one place of a limit of 1 goes round.
-            all_need if all_need > room => round_by_chance(room as f64 * need as f64 / all_need as f64),
+            all_need if all_need > room => {
+                let part = room as f64 * need as f64 / all_need as f64;
+                // An odd place is given up now and then, so that even the one of a limit of 1 goes round.
+                let moves = gives_back || (held as f64 > part && fastrand::f64() < ODD_PLACE_MOVES);
+                if moves { part as u64 } else { part.ceil() as u64 }
+            }
             all_need if 2 * all_need <= room => need + need / 2,
             _ => need,
         };

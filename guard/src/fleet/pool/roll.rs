@@ -39,7 +39,8 @@ impl Roll {
         self.clients + self.servers
     }
 
-    pub fn silent(&self) -> u32 {
+    pub fn silent(&mut self, now: u64) -> u32 {
+        self.review(now);
         self.silent
     }
 
@@ -68,9 +69,7 @@ impl Roll {
 
     /// The part of the limit that the silent may be using.
     pub fn held_back(&mut self, now: u64) -> f64 {
-        if now >= self.reviewed_until {
-            self.review(now);
-        }
+        self.review(now);
         let arrived = self.arrived.0 + self.arrived.1;
         let awaited = if now < self.awaited_until && arrived > 0.0 { 1.0 - arrived } else { 0.0 };
         // Shares that add up to the whole leave a crumb of rounding.
@@ -78,6 +77,9 @@ impl Roll {
     }
 
     fn review(&mut self, now: u64) {
+        if now < self.reviewed_until {
+            return;
+        }
         self.seats.retain(|_, seat| now < seat.heard + GONE_AFTER);
         (self.clients, self.servers, self.silent, self.held_back) = (0, 0, 0, 0.0);
         for seat in self.seats.values() {

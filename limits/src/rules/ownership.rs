@@ -1,0 +1,84 @@
+//! Taking up a namespace's counts, and laying them down.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use floodwall_fleet::Tenure;
+use floodwall_guard::fleet::{Pool, Succession};
+use floodwall_guard::rule::Kind;
+use tokio::time::timeout;
+
+use super::set::RuleSet;
+
+const FAREWELL_WITHIN: Duration = Duration::from_millis(300);
+
+/// The counts of one term.
+#[derive(Clone)]
+pub(super) struct Owned {
+    pub(super) tenure: Tenure,
+    pub(super) pool: Arc<Pool>,
+    /// The server is stopping, and the counts are final.
+    is_closed: bool,
+}
+
+impl RuleSet {
+    /// The pool for `tenure`, which grants until that runs out.
+    pub(super) fn pool(&self, tenure: Tenure) -> Arc<Pool> {
+        let (loaded, mut owned) = (self.loaded.read(), self.owned.lock());
+        if owned.as_ref().is_none_or(|owned| owned.tenure.term < tenure.term) {
+            let (succession, pages) = self.context.saved.inheritance(&self.namespace);
+            let pool = Arc::new(Pool::new(self.context.clock.clone(), tenure.term.0, succession, &loaded.counted));
+            let is_quota = |rule: &str| matches!(loaded.counted.get(rule).map(|rule| rule.kind()), Some(Kind::Rate(rate)) if rate.is_quota());
+            // Other rules' pages are only right straight after the handover that wrote them.
+            let current = pages.iter().filter(|page| succession == Succession::Handover || is_quota(&page.rule));
+            current.for_each(|page| pool.restore(&page.rule, &page.usage()));
+            tracing::info!(namespace = %self.namespace, ?succession, "counting this namespace's limits");
+            self.member.set_pool(Some(pool.clone()));
+            *owned = Some(Owned { tenure: tenure.clone(), pool, is_closed: false });
+        }
+        let owned = owned.as_ref().expect("it has just been set");
+        if owned.tenure.term == tenure.term && !owned.is_closed {
+            owned.pool.stay_open(tenure.until.saturating_duration_since(Instant::now()));
+        }
+        owned.pool.clone()
+    }
+
+    /// The counts, while this server is sure to own them.
+    pub(super) fn owned_now(&self) -> Option<Owned> {
+        let term = self.context.around.servers.tenure(&self.subject)?.term;
+        self.owned.lock().clone().filter(|owned| owned.tenure.term == term)
+    }
+
+    /// Follows the lease, and sees that counted rules have an owner.
+    pub(super) fn mind_ownership(&self) {
+        let servers = &self.context.around.servers;
+        if let Some(tenure) = servers.tenure(&self.subject) {
+            return self.pool(tenure).tidy();
+        }
+        // A lease that is only late may yet be renewed, and then the counts still hold.
+        let owner = servers.owner(&self.subject);
+        if let Some(owned) = self.owned.lock().take_if(|_| owner.as_ref() != Some(servers.node())) {
+            owned.pool.stay_open(Duration::ZERO);
+            self.member.set_pool(None);
+        }
+        if owner.is_none() && (!self.counted().is_empty() || self.context.saved.has(&self.namespace)) {
+            // The choice goes on by itself once it has been started.
+            drop(futures_util::FutureExt::now_or_never(servers.appoint(&self.subject)));
+        }
+    }
+
+    /// Tells the owner that this server's share is free. If that is this one, saves all counts for the next.
+    pub(super) async fn leave(&self) {
+        let Some(owned) = self.owned_now() else {
+            if let Some(farewell) = self.member.farewell() {
+                drop(timeout(FAREWELL_WITHIN, self.ask_owner(farewell)).await);
+            }
+            return;
+        };
+        self.owned.lock().iter_mut().for_each(|owned| owned.is_closed = true);
+        owned.pool.stay_open(Duration::ZERO);
+        if let Err(cause) = self.hand_over(&owned).await {
+            tracing::warn!(%cause, namespace = %self.namespace, "cannot hand the counts over");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One namespace's rules on one server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use floodwall_fleet::Subject;
+use floodwall_guard::fleet::Member;
+use floodwall_guard::rule::Kind;
+use floodwall_guard::stats::{Second, Stats};
+use floodwall_guard::{Call, Guard, Outcome, Rule};
+use floodwall_model::{Namespace, Revision};
+use floodwall_switches::Selection;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::ownership::Owned;
+use super::{Context, TICK};
+use crate::Verdict;
+
+pub(super) struct RuleSet {
+    pub(super) context: Arc<Context>,
+    pub(super) namespace: Namespace,
+    pub(super) subject: Subject,
+    pub(super) guard: Guard,
+    pub(super) member: Member,
+    /// Locked before `owned`, where both are.
+    pub(super) loaded: RwLock<Loaded>,
+    pub(super) owned: Mutex<Option<Owned>>,
+}
+
+#[derive(Default)]
+pub(super) struct Loaded {
+    revision: Revision,
+    /// The rate and concurrency rules, which need an owner.
+    pub(super) counted: Arc<BTreeMap<String, Rule>>,
+}
+
+impl RuleSet {
+    pub(super) fn new(context: Arc<Context>, namespace: Namespace) -> Self {
+        let id = format!("server {}", context.around.servers.node());
+        let member = Member::server(&id, context.clock.clone(), context.around.owner_wait);
+        let (guard, subject) = (Guard::in_fleet(&member), Subject::new("limits", &namespace, ""));
+        let set =
+            Self { context, namespace, subject, guard, member, loaded: RwLock::default(), owned: Mutex::default() };
+        set.follow_rules();
+        set.follow_the_fleet();
+        set
+    }
+
+    pub(super) fn follow_rules(&self) {
+        let documents = &self.context.around.documents;
+        let revision = documents.rules_revision(&self.namespace);
+        if self.loaded.read().revision == revision {
+            return;
+        }
+        let mut loaded = self.loaded.write();
+        let (revision, mut rules) = documents.rules(&self.namespace);
+        if loaded.revision == revision {
+            return;
+        }
+        // The call runs elsewhere, so neither its length nor this server's CPU says anything about it.
+        rules.retain(|(_, rule)| !matches!(rule.kind(), Kind::Timeout(_) | Kind::Overload(_)));
+        let rules = rules.iter().map(|(name, rule)| (name.to_string(), Rule::clone(rule)));
+        let counted = rules.clone().filter(|(_, rule)| rule.kind().counting().is_some()).collect();
+        *loaded = Loaded { revision, counted: Arc::new(counted) };
+        self.owned.lock().iter().for_each(|owned| owned.pool.load(&loaded.counted));
+        self.guard.load(rules);
+    }
+
+    pub(super) fn counted(&self) -> Arc<BTreeMap<String, Rule>> {
+        self.loaded.read().counted.clone()
+    }
+
+    pub(super) async fn check(&self, call: Call<'_>) -> Verdict {
+        match self.guard.enter(call).await {
+            Ok(permit) => {
+                permit.finish(Outcome::Ignored);
+                Verdict::Allowed
+            }
+            Err(refusal) => Verdict::Refused(refusal),
+        }
+    }
+
+    pub(super) async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let exchanges = self.member.keep_up(async |request| self.ask_owner(request).await.ok());
+        tokio::select! {
+            () = stop.cancelled() => {}
+            never = exchanges => match never {},
+            never = self.keep_following() => never,
+            never = self.keep_ticking() => never,
+            never = self.keep_saving() => never,
+        }
+        self.leave().await;
+    }
+
+    /// Following only at each check would miss that a rule was deleted and made anew in between.
+    async fn keep_following(&self) -> ! {
+        loop {
+            let (after, all) = (self.loaded.read().revision, Selection::Prefix(""));
+            self.context.around.documents.changed(&self.namespace, floodwall_switches::Kind::Rule, all, after).await;
+            self.follow_rules();
+        }
+    }
+
+    async fn keep_ticking(&self) -> ! {
+        loop {
+            self.follow_the_fleet();
+            self.mind_ownership();
+            self.context.around.statistics.record(&self.namespace, self.finished_seconds());
+            sleep(TICK).await;
+        }
+    }
+
+    /// Keeps up with what this server's share depends on.
+    fn follow_the_fleet(&self) {
+        self.member.set_servers(self.context.around.servers.count() as u32);
+        for page in self.context.saved.take_unread(&self.namespace) {
+            self.member.learn(&page.rule, &page.usage());
+        }
+    }
+
+    /// Without the latencies and breaker states that only a real call has.
+    fn finished_seconds(&self) -> Vec<Second> {
+        let counts_only = |Second { time, resource, stats }| {
+            let Stats { passed, refused, shadowed, callers, .. } = stats;
+            Second { time, resource, stats: Stats { passed, refused, shadowed, callers, ..Stats::default() } }
+        };
+        self.guard.drain().into_iter().map(counts_only).filter(|second| second.stats != Stats::default()).collect()
+    }
+}
