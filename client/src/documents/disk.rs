@@ -65,12 +65,13 @@ impl Saved {
     }
 }
 
-/// Reads a file in the format of an export.
-async fn read_bundle(path: &Path) -> Result<Versions, String> {
+/// Reads a file in the format of an export. `if_empty` stands in for a file that holds nothing.
+async fn read_bundle(path: &Path, if_empty: Option<Bundle>) -> Result<Versions, String> {
     let file = path.to_owned();
     let read = spawn_blocking(move || {
+        let bundle: Option<Bundle> = Format::Yaml.parse(&std::fs::read(file)?).map_err(io::Error::other)?;
         let Bundle { switches, rules, configs, .. } =
-            Bundle::from_yaml(&std::fs::read(file)?).map_err(io::Error::other)?;
+            bundle.or(if_empty).ok_or_else(|| io::Error::other("it is empty"))?;
         let version = |body: Vec<u8>, format| Version { revision: Revision::ZERO, format, body: body.into() };
         let mut versions = Versions::new();
         for (name, switch) in switches {
@@ -99,7 +100,8 @@ pub(super) async fn read_all(feed: &Feed) -> Overrides {
     overrides.read_if_changed(feed).await;
     let mut start = None;
     if let Some(path) = &settings.snapshot {
-        match read_bundle(path).await {
+        // An export that failed leaves an empty file, which must not pass for a namespace without rules.
+        match read_bundle(path, None).await {
             Ok(versions) => {
                 start = Some((
                     Source::Snapshot,
@@ -208,7 +210,8 @@ impl Overrides {
         if std::mem::replace(&mut self.modified, modified) == modified {
             return;
         }
-        let read = if modified.is_some() { read_bundle(path).await } else { Ok(Versions::new()) };
+        let read =
+            if modified.is_some() { read_bundle(path, Some(Bundle::default())).await } else { Ok(Versions::new()) };
         let outcome = read.map(|versions| {
             tracing::warn!(?path, documents = versions.len(), "the local overrides have changed");
             feed.held.lock().set_overrides(versions);

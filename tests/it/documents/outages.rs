@@ -45,8 +45,10 @@ async fn with_every_server_silent_an_application_starts_from_its_cache_or_a_snap
 
     let hasty = || builder().timeout(Duration::from_millis(200));
     assert_eq!(start_from(hasty()).await.unwrap_err().kind, ErrorKind::Unavailable);
-    let missing = start_from(hasty().snapshot(folder.path().join("absent.yaml"))).await.unwrap_err();
-    assert!(missing.detail.contains("absent.yaml cannot be used"), "{missing}");
+    let failed_export = folder.path().join("failed.yaml");
+    std::fs::write(&failed_export, "").unwrap();
+    let refused = start_from(hasty().snapshot(failed_export)).await.unwrap_err();
+    assert!(refused.detail.contains("failed.yaml cannot be used: it is empty"), "{refused}");
 
     proxy.cut();
     proxy.restore();
