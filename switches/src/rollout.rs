@@ -130,6 +130,13 @@ impl Batch<'_> {
         let pending = Pending::Rollout { live: before.live.id, rollout: rollout.clone() };
         Ok(self.write(before, Action::Stage, content).then(pending).detail(rollout.to_string()))
     }
+
+    fn end_rollout(&mut self, before: &Arc<Document>, action: Action) -> Result<(), Problem> {
+        let (_, staged) = under_way(before)?;
+        let winner = if action == Action::Promote { staged } else { &before.live };
+        self.write(before, action, winner.content.clone()).detail(format!("revision {}", staged.revision));
+        Ok(())
+    }
 }
 
 impl Documents {
@@ -167,14 +174,7 @@ impl Documents {
         address: &Address,
         reason: Option<&Reason>,
     ) -> Result<Document, Problem> {
-        self.commit_one(caller, address, reason, |batch, before| {
-            let (_, staged) = under_way(before)?;
-            batch
-                .write(before, Action::Promote, staged.content.clone())
-                .detail(format!("revision {}", staged.revision));
-            Ok(())
-        })
-        .await
+        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Promote)).await
     }
 
     /// Withdraws the staged version.
@@ -184,14 +184,7 @@ impl Documents {
         address: &Address,
         reason: Option<&Reason>,
     ) -> Result<Document, Problem> {
-        self.commit_one(caller, address, reason, |batch, before| {
-            let (_, staged) = under_way(before)?;
-            batch
-                .write(before, Action::Abort, before.live.content.clone())
-                .detail(format!("revision {}", staged.revision));
-            Ok(())
-        })
-        .await
+        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Abort)).await
     }
 
     /// Aborts the rollout that `document` shows if its clients are faring badly, unless it has changed since.
