@@ -187,29 +187,52 @@ async fn our_outage_is_not_the_users_outage(backing: Backing) {
     assert!(freshness.source == Source::Cache && freshness.stale_for > Some(Duration::ZERO), "{freshness:?}");
 }
 
+/// Tries `call` until the client has found the way that is open.
+async fn once_through<T>(call: impl AsyncFn() -> Result<T, floodwall_client::Error>) -> T {
+    let mut outcome = None;
+    eventually("a server is reached", async || {
+        outcome = Some(call().await).filter(|tried| !matches!(tried, Err(cut) if cut.kind == ErrorKind::Unavailable));
+        outcome.is_some()
+    })
+    .await;
+    outcome.unwrap().unwrap()
+}
+
 async fn a_client_never_reads_older_than_its_own_write(backing: Backing) {
-    let (server, other) = (start(&backing).await, neighbour(&backing).await);
-    let proxies = [Proxy::to(&server.url).await, Proxy::to(&other.as_ref().unwrap_or(&server).url).await];
-    let client = sdk(proxies.iter().map(|proxy| &proxy.url)).connect().await.unwrap();
+    let server = start(&backing).await;
+    let mut other = None;
+    if let Backing::Etcd(etcd) = &backing {
+        let to_store = Proxy::to(&etcd.urls[0]).await;
+        other = Some((launch(&backing).env("FLOODWALL_ETCD", &to_store.url).start().await, to_store));
+    }
+    let ways =
+        [Proxy::to(&server.url).await, Proxy::to(other.as_ref().map_or(&server.url, |(other, _)| &other.url)).await];
+    let client = sdk(ways.iter().map(|way| &way.url)).connect().await.unwrap();
     let only = |open: usize| {
-        proxies[open].restore();
-        proxies[1 - open].cut();
+        ways[open].restore();
+        ways[1 - open].cut();
     };
-    for round in 0..1000 {
+    let names: Vec<_> = (0..25).map(|n| n.to_string()).collect();
+    let write = async |name: &str, round: u32| {
+        once_through(async || client.edit(Kind::Config, name).put(round.to_string()).await).await
+    };
+    let read = async |name: &str| once_through(async || client.document(Kind::Config, name).await).await.revision;
+    for round in 0..40 {
         only(0);
-        let written = loop {
-            match client.edit(Kind::Config, "count").put(round.to_string()).await {
-                Err(cut) if cut.kind == ErrorKind::Unavailable => tokio::task::yield_now().await,
-                written => break written.unwrap(),
-            }
-        };
+        let written = join_all(names.iter().map(|name| write(name, round))).await;
         only(1);
-        let read = loop {
-            match client.document(Kind::Config, "count").await {
-                Err(cut) if cut.kind == ErrorKind::Unavailable => tokio::task::yield_now().await,
-                read => break read.unwrap(),
-            }
+        assert_eq!(join_all(names.iter().map(|name| read(name))).await, written);
+    }
+    // The second server is seldom behind by chance, so now it is made to be.
+    if let Some((_, to_store)) = &other {
+        to_store.cut();
+        only(0);
+        let written = write("0", 40).await;
+        only(1);
+        let restoring = async {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            to_store.restore();
         };
-        assert!(read.revision >= written && read.body == round.to_string(), "{read:?} after writing {written}");
+        assert_eq!(tokio::join!(read("0"), restoring).0, written);
     }
 }
