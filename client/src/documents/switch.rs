@@ -93,8 +93,10 @@ impl Update for (Arc<Cell>, Setting) {
     }
 
     fn write(self: Box<Self>) {
+        // A read that is not yet reported still counts. Being exercised is evidence about one version only.
+        let read = self.0.word.load(Ordering::Relaxed) & READ;
         // Release, so that whoever sees this value also sees the marks on the others.
-        self.0.word.store(share(self.1), Ordering::Release);
+        self.0.word.store(share(self.1) | read, Ordering::Release);
     }
 }
 
@@ -144,6 +146,15 @@ impl Client {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_keeps_an_unreported_read() {
+        let (gate, degraded) = (Arc::<Gate>::default(), Setting { degraded: true, ..Setting::default() });
+        let cell = Cell::new("a".parse().unwrap(), degraded, gate.clone());
+        assert!(cell.read(|| 0));
+        gate.commit(vec![cell.update(degraded)], || {});
+        assert_eq!(cell.marks(), (true, false));
+    }
 
     #[test]
     fn a_reader_never_sees_half_of_a_change() {
