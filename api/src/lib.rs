@@ -25,6 +25,6 @@ pub mod bridging {
 }
 
 pub use doors::Doors;
-pub use front::{Front, Port, Tls};
+pub use front::{Cause, Front, Port, Tls};
 pub use holds::Holds;
 pub use rest::status_of;

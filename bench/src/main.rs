@@ -3,6 +3,7 @@
 mod allocations;
 mod balance;
 mod bare;
+mod dashboard;
 mod documents;
 mod ids;
 mod load;
@@ -39,6 +40,7 @@ enum Group {
     Documents,
     Traffic,
     Stock,
+    Dashboard,
 }
 
 fn main() -> Result<()> {
@@ -54,6 +56,7 @@ fn main() -> Result<()> {
                 Group::Balance => balance::run(&stage).await?,
                 Group::Documents => documents::run(&stage).await?,
                 Group::Traffic => traffic::run(&stage).await?,
+                Group::Dashboard => dashboard::run(&stage).await?,
                 Group::Stock => stock::run(&stage).await?,
             }
         }

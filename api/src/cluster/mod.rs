@@ -1,6 +1,7 @@
 //! The cluster itself: its servers, clients and alerts, and the calls between servers.
 
 mod grpc;
+mod members;
 mod peer_transport;
 mod probes;
 mod rest;
@@ -14,6 +15,7 @@ use floodwall_model::{Alert, Problem};
 use floodwall_store::{Health, Mirror, Restored};
 use serde::{Deserialize, Serialize};
 
+pub use self::members::{ClientList, ListedClient, ServerList};
 pub use self::peer_transport::peer_transport;
 pub(crate) use self::probes::mount_probes;
 use crate::Doors;

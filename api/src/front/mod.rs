@@ -28,7 +28,7 @@ use tower::Service;
 pub use self::bridge::{Bridge, Origin, TokenPlace};
 pub use self::listener::Port;
 use self::pressure::Pressure;
-pub(crate) use self::record::Cause;
+pub use self::record::Cause;
 pub use self::record::Deliberate;
 use self::record::{Call, Recorder};
 pub(crate) use self::tls::PEER_NAME;

@@ -23,7 +23,7 @@ use super::Door;
 
 /// Why a REST call failed, left on its reply for the log.
 #[derive(Clone)]
-pub(crate) struct Cause(pub(crate) Problem);
+pub struct Cause(pub Problem);
 
 /// Marks a 5xx reply that an operator has asked for, so that it is not logged as a fault.
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@ use anyhow::Result;
 use floodwall_access::{Access, Audit};
 use floodwall_api::cluster::{AlertSource, Cluster, peer_transport};
 use floodwall_api::{Doors, Front, Holds};
+use floodwall_dashboard::{Cookies, Rooms};
 use floodwall_fleet::{Address, Clients, Peers, Servers};
 use floodwall_model::NodeName;
 use floodwall_store::{Feed, Mirror, Store, View};
@@ -30,7 +31,7 @@ pub(crate) struct Assembly {
     /// Run in order once the views are loaded. An error stops the start.
     pub(super) before_serving: Vec<BoxFuture<'static, Result<()>>>,
     tasks: Vec<BoxFuture<'static, ()>>,
-    holds: Holds,
+    cookies: Cookies,
     stop_rooms: CancellationToken,
 }
 
@@ -54,12 +55,13 @@ impl Assembly {
     ) -> Self {
         let mut metrics = Registry::with_prefix("floodwall");
         let mirror = Mirror::new(store, &mut metrics);
+        let cookies = Cookies::new(mirror.store().id(), &address.url);
         let servers = Servers::new(mirror.clone(), node, address, &mut metrics);
         let holds = Holds::new(mirror.clone(), stop_serving);
         Self {
             audit: Audit::new(mirror.clone()),
             peers: Peers::new(servers.clone(), peer_transport()),
-            doors: Doors::new(holds.clone()),
+            doors: Doors::new(holds),
             views: vec![servers.clone()],
             alerts: Vec::new(),
             before_serving: Vec::new(),
@@ -67,7 +69,7 @@ impl Assembly {
             mirror,
             servers,
             metrics,
-            holds,
+            cookies,
             stop_rooms,
         }
     }
@@ -85,19 +87,19 @@ impl Assembly {
         self.views.push(access.view());
         self.task(|stop| access.clone().run(stop));
         floodwall_api::backup::mount(&mut self.doors, mirror.store().clone(), audit.clone());
-        floodwall_api::access::mount(&mut self.doors, access.clone(), audit);
+        floodwall_api::access::mount(&mut self.doors, access.clone(), audit.clone());
 
-        let _ids = features::ids::add(&mut self, &options.ids);
-        let _registry = features::registry::add(&mut self);
+        let ids = features::ids::add(&mut self, &options.ids);
+        let registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);
-        features::traffic::add(&mut self, &documents, &options.limits);
-        let _stock = features::stock::add(&mut self);
+        let (_, traffic) = features::traffic::add(&mut self, &documents, &options.limits);
+        let stocks = features::stock::add(&mut self);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);
         let cluster = Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts);
-        floodwall_api::cluster::mount(&mut self.doors, cluster);
-        let _ = &self.holds;
-        let pages = Default::default();
+        floodwall_api::cluster::mount(&mut self.doors, cluster.clone());
+        let rooms = Rooms { access: access.clone(), audit, cluster, documents, ids, registry, stocks, traffic };
+        let pages = floodwall_dashboard::router(rooms, self.cookies);
 
         let feed = Feed::load(mirror.clone(), self.views).await?;
         let front = Front::new(access.clone(), servers.clone(), mirror, self.doors, pages, self.metrics).await;

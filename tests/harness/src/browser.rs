@@ -65,6 +65,14 @@ impl Browser {
         self.element(&format!("//*[self::a or self::button][normalize-space()='{text}']")).await.click().await.unwrap();
     }
 
+    /// Signs in to the dashboard at `url`.
+    pub async fn sign_in(&self, url: &str, token: &str) {
+        self.client.goto(url).await.unwrap();
+        self.field("Token").await.send_keys(token).await.unwrap();
+        self.click("Sign in").await;
+        self.element("//nav").await;
+    }
+
     /// The text that the page shows.
     pub async fn text(&self) -> String {
         self.client.execute("return document.body.innerText", Vec::new()).await.unwrap().as_str().unwrap().to_owned()
