@@ -131,6 +131,10 @@ impl Remote {
             let request = self.http()?.request(method.clone(), url).bearer_auth(self.token()?).timeout(ANSWER_WITHIN);
             let (cause, never_sent) = match prepare(request).send().await {
                 Ok(response) if response.status().is_success() || answers.contains(&response.status()) => {
+                    if response.headers().contains_key("floodwall-stale") {
+                        let server = server.origin().ascii_serialization();
+                        eprintln!("warning: {server} cannot reach its store, so its answer may be out of date");
+                    }
                     return Ok(response);
                 }
                 Ok(response) => match problem_in(response).await {

@@ -123,6 +123,7 @@ async fn a_server_whose_traffic_to_etcd_is_dropped_serves_its_last_list_as_stale
     let is_stale = async || rest.get("/services/shop").await.header("floodwall-stale").is_some();
     eventually("replies are marked", is_stale).await;
     assert_eq!(states(rest).await, (1, 0));
+    assert!(server.run(&["services", "shop"]).await.stderr.contains("may be out of date"));
     proxy.restore();
     eventually("they no longer are", async || !is_stale().await).await;
     assert_eq!(heartbeat(rest, "a").await, 204);
