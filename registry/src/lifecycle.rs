@@ -6,7 +6,7 @@ use compact_str::{CompactString, format_compact};
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Name, Namespace, Problem, ProblemKind, Revision};
 use floodwall_store::{Durability, Error, Guard, Lease, LeaseId, Op, Outcome, Txn};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::room::{MOST_TRIES, contended};
 use crate::state::{Alias, Alive, State};
@@ -23,7 +23,7 @@ const LEFT_TO_RUN_OUT: Duration = Duration::from_secs(60);
 #[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct Registered {
     /// The TTL granted, which may be above the one asked for.
-    #[serde(with = "humantime_serde")]
+    #[serde(serialize_with = "in_one_unit")]
     #[schema(value_type = String, example = "10s")]
     pub ttl: Option<Duration>,
     /// Tells this registration from later ones of the same ID.
@@ -33,11 +33,21 @@ pub struct Registered {
     pub revision: Revision,
 }
 
+/// Scripts time their heartbeats by it, and few can parse `1m 30s` or `1day`.
+fn in_one_unit<S: Serializer>(ttl: &Option<Duration>, output: S) -> Result<S::Ok, S::Error> {
+    match ttl {
+        Some(ttl) if ttl.subsec_millis() == 0 => output.collect_str(&format_args!("{}s", ttl.as_secs())),
+        Some(ttl) => output.collect_str(&format_args!("{}ms", ttl.as_millis())),
+        None => output.serialize_none(),
+    }
+}
+
 /// What a registration finds in its place.
 #[derive(Default)]
 struct Earlier {
     alive: Option<Alive>,
     same_ttl: bool,
+    same_session: bool,
     has_verdict: bool,
     /// Whether that verdict is about the same address and probe.
     same_probe: bool,
@@ -61,6 +71,7 @@ impl Earlier {
         Ok(slot.map_or_else(Self::default, |slot| Self {
             alive: slot.alive,
             same_ttl: slot.record.ttl_ms == record.ttl_ms,
+            same_session: slot.record.session == record.session,
             has_verdict: slot.verdict.is_some(),
             same_probe: (&slot.record.address, &slot.record.probe) == (&record.address, &record.probe),
         }))
@@ -128,7 +139,8 @@ impl Registry {
         session: Option<&str>,
     ) -> Result<Registered, Problem> {
         let earlier = Earlier::of(&self.catalog.state.read(), path, &record)?;
-        let kept = earlier.alive.filter(|_| earlier.same_ttl);
+        // A registration that is about to be refused must not renew its successor's lease.
+        let kept = earlier.alive.filter(|_| earlier.same_ttl && (session.is_none() || earlier.same_session));
         let starts_as = match record.durable {
             None => Some(CheckStatus::Passing),
             Some(_) => status.or(kept.map(|alive| alive.status)),
@@ -147,13 +159,24 @@ impl Registry {
         ops.insert(0, Op::put_json(path.record_key(), &record, None));
         match status.filter(|_| record.probe.is_some()) {
             Some(status) => ops.push(Op::put_json(path.verdict_key(), &Verdict { status, note: None }, None)),
-            None if earlier.has_verdict && !earlier.same_probe => ops.push(Op::Delete(path.verdict_key())),
+            // A verdict on the earlier address may be on its way to the mirror.
+            None if !earlier.same_probe && (earlier.has_verdict || record.probe.is_some()) => {
+                ops.push(Op::Delete(path.verdict_key()));
+            }
             None => {}
         }
         let durability = if record.durable.is_some() { Durability::BeforeReply } else { Durability::Soon };
-        let revision = self.commit_as(path, session, Txn { durability, ..Txn::new([], ops) }).await?;
+        let committed = self.commit_as(path, session, Txn { durability, ..Txn::new([], ops) }).await;
+        let old_lease = earlier.alive.map(|alive| alive.lease);
+        let unused = match &committed {
+            Ok(_) => old_lease,
+            Err(refusal) if refusal.kind == ProblemKind::Conflict => lease,
+            // It may have been written.
+            Err(_) => None,
+        };
+        self.end_lease(unused.filter(|_| old_lease != lease)).await;
+        let revision = committed?;
         self.metrics.registrations.inc();
-        self.end_lease(earlier.alive.map(|alive| alive.lease).filter(|old| Some(*old) != lease)).await;
         Ok(Registered { ttl: record.ttl(), session: record.session, revision })
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use compact_str::CompactString;
 use floodwall_model::{Address, Instance, Name, Problem};
 use humantime::format_duration;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::stored::Record;
+use crate::stored::{Record, Tags};
 use crate::{CheckStatus, Probe};
 
 const USUAL_TTL: Duration = Duration::from_secs(10);
@@ -30,13 +30,18 @@ pub struct Registration {
     /// Where it runs.
     pub zone: Option<Name>,
     /// Up to 64 entries, of 16 KiB in all.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     pub metadata: BTreeMap<String, String>,
     /// Up to 256 texts, of 16 KiB in all. They are kept as they are.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     pub tags: Vec<String>,
     /// A health check for the servers to run. The instance is suspect until that first passes.
     pub check: Option<Probe>,
+}
+
+/// Go and Java write a map or list that was never filled as null.
+fn empty_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 /// A registration by a client that will never register again by itself.
@@ -95,7 +100,7 @@ impl Registration {
             weight,
             zone,
             metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
-            tags: tags.into_iter().map(CompactString::from).collect(),
+            tags: (!tags.is_empty()).then(|| Box::new(Tags(tags.into_iter().map(CompactString::from).collect()))),
             probe: check.map(Box::new),
             durable: durable.map(Box::new),
         };

@@ -24,15 +24,23 @@ pub(crate) struct Record {
     pub(crate) zone: Option<Name>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub(crate) metadata: Box<[(CompactString, CompactString)]>,
-    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    pub(crate) tags: Box<[CompactString]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tags: Option<Box<Tags>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) probe: Option<Box<Probe>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) durable: Option<Box<Durable>>,
 }
 
+/// Few instances have any, so a record spends only a thin pointer on them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tags(pub(crate) Box<[CompactString]>);
+
 impl Record {
+    pub(crate) fn tags(&self) -> &[CompactString] {
+        self.tags.as_ref().map_or(&[], |tags| &tags.0)
+    }
+
     pub(crate) fn ttl(&self) -> Option<Duration> {
         self.ttl_ms.map(|millis| Duration::from_millis(millis.get().into()))
     }

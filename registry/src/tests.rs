@@ -163,6 +163,48 @@ async fn a_durable_instance_with_no_check_stays_up_and_is_found_by_its_id_alone(
     assert_eq!(room.registry.find_instance(&room.caller, &namespace, "a").await, Ok(None));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_old_process_that_keeps_registering_does_not_keep_its_dead_successor_up() {
+    let (room, a) = (Room::open().await, path("shop", "a"));
+    let old = room.registry.register(&room.caller, &a, plain(), None).await.unwrap().session;
+    room.register("a", plain()).await;
+    for _ in 0..4 {
+        assert!(room.registry.register(&room.caller, &a, plain(), Some(&old)).await.is_err());
+        sleep(3 * SECOND).await;
+    }
+    assert_eq!(room.listed()[0].instance.state, InstanceState::Suspect);
+}
+
+fn probed_every(interval: Duration) -> Registration {
+    let check = Some(Probe { interval, ..Probe::new(Protocol::Tcp) });
+    Registration { check, ttl: Some(60 * MINUTE), ..plain() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_instance_that_registers_again_is_probed_at_once() {
+    let room = Room::open().await;
+    for (healthy, status) in [(false, CheckStatus::Critical), (true, CheckStatus::Passing)] {
+        room.healthy.store(healthy, Ordering::Relaxed);
+        room.register("a", probed_every(60 * MINUTE)).await;
+        sleep(SECOND).await;
+        assert_eq!(room.status(), Some(status));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_that_keep_registering_are_still_probed_once_an_interval() {
+    let room = Room::open().await;
+    for second in 0..22 {
+        room.healthy.store(second == 0, Ordering::Relaxed);
+        for id in 0..10 {
+            room.register(&id.to_string(), probed_every(20 * SECOND)).await;
+        }
+        sleep(SECOND).await;
+        let failing = room.listed().iter().filter(|listed| listed.instance.failing).count();
+        assert_eq!(failing, if second < 20 { 0 } else { 10 }, "after second {second}");
+    }
+}
+
 #[tokio::test]
 async fn settings_lapse_a_day_after_their_instance_is_gone() {
     let (room, a, start) = (Room::open().await, path("shop", "a"), Utc::now());

@@ -5,20 +5,47 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodwall_model::Revision;
+use floodwall_model::{Address, Revision};
 use floodwall_store::{Guard, Health, Op, Txn};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{CheckStatus, InstancePath, Prober, Registry, Verdict};
+use crate::state::Slot;
+use crate::{CheckStatus, InstancePath, Probe, Prober, Registry, Verdict};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 const MOST_AT_ONCE: usize = 512;
 
-/// One registration of an instance.
-type Target = (InstancePath, Revision);
+/// What is probed, and how.
+struct Target {
+    path: InstancePath,
+    address: Address,
+    probe: Probe,
+}
+
+impl Target {
+    fn is_that_of(&self, slot: &Slot) -> bool {
+        slot.record.address == self.address && slot.record.probe.as_deref() == Some(&self.probe)
+    }
+}
+
+struct Running {
+    target: Arc<Target>,
+    /// The latest registration that it has been reviewed for.
+    written: Revision,
+    task: AbortHandle,
+}
+
+impl Running {
+    /// Registering again does not put off the next probe of an instance that passes. Any other is probed at
+    /// once, since it has probably been restarted.
+    fn goes_on_for(&self, slot: &Slot) -> bool {
+        let passes = slot.verdict().is_some_and(|verdict| verdict.status != CheckStatus::Critical);
+        self.target.is_that_of(slot) && (passes || self.written == slot.written)
+    }
+}
 
 struct Runner {
     registry: Arc<Registry>,
@@ -28,7 +55,7 @@ struct Runner {
 
 pub(crate) async fn schedule(registry: &Arc<Registry>, prober: Prober) -> Infallible {
     let runner = Arc::new(Runner { registry: registry.clone(), prober, turns: Semaphore::new(MOST_AT_ONCE) });
-    let (mut tasks, mut running) = (JoinSet::new(), HashMap::<Target, AbortHandle>::new());
+    let (mut tasks, mut running) = (JoinSet::new(), HashMap::<InstancePath, Running>::new());
     let mut reviewed = None;
     loop {
         sleep(REVIEW_EVERY).await;
@@ -46,11 +73,21 @@ pub(crate) async fn schedule(registry: &Arc<Registry>, prober: Prober) -> Infall
         let me = xxh3_64(registry.servers.node().as_bytes());
         let mine = state.indexes.probed.iter().filter(|path| owner(path, &basis.1) == Some(me));
         let mut earlier = std::mem::take(&mut running);
-        for target in mine.filter_map(|path| Some((path.clone(), state.slot(path)?.written))) {
-            let task = earlier.remove(&target).unwrap_or_else(|| tasks.spawn(runner.clone().run(target.clone())));
-            running.insert(target, task);
+        for (path, slot) in mine.filter_map(|path| Some((path, state.slot(path)?))) {
+            if earlier.get(path).is_some_and(|before| before.goes_on_for(slot)) {
+                running.extend(
+                    earlier.remove_entry(path).map(|(path, it)| (path, Running { written: slot.written, ..it })),
+                );
+            } else if let Some(probe) = slot.record.probe.as_deref().cloned() {
+                // A server that takes over thousands must not probe them all in the same instant.
+                let taken_over = slot.verdict.is_some() && !earlier.contains_key(path);
+                let delay = if taken_over { probe.interval.mul_f64(fastrand::f64()) } else { Duration::ZERO };
+                let target = Arc::new(Target { path: path.clone(), address: slot.record.address.clone(), probe });
+                let task = tasks.spawn(runner.clone().run(target.clone(), delay));
+                running.insert(path.clone(), Running { target, written: slot.written, task });
+            }
         }
-        earlier.values().for_each(AbortHandle::abort);
+        earlier.values().for_each(|ended| ended.task.abort());
         reviewed = Some(basis);
     }
 }
@@ -62,34 +99,27 @@ fn owner(path: &InstancePath, servers: &[u64]) -> Option<u64> {
 }
 
 impl Runner {
-    async fn run(self: Arc<Self>, (path, written): Target) {
-        let found =
-            self.registry.catalog.state.read().slot(&path).filter(|slot| slot.written == written).and_then(|slot| {
-                Some((slot.record.address.clone(), *slot.record.probe.clone()?, slot.verdict.is_some()))
-            });
-        let Some((address, probe, has_verdict)) = found else { return };
-        if has_verdict {
-            // A server that takes over thousands must not probe them all in the same instant.
-            sleep(probe.interval.mul_f64(fastrand::f64())).await;
-        }
+    async fn run(self: Arc<Self>, target: Arc<Target>, delay: Duration) {
+        let Target { address, probe, .. } = &*target;
+        sleep(delay).await;
         loop {
             let turn = self.turns.acquire().await;
             let verdict = timeout(probe.timeout, (self.prober)(address.clone(), probe.clone())).await;
             drop(turn);
-            Box::pin(self.record(&path, written, verdict.unwrap_or_else(|_| Verdict::critical("timed out")))).await;
+            Box::pin(self.record(&target, verdict.unwrap_or_else(|_| Verdict::critical("timed out")))).await;
             sleep(probe.interval).await;
         }
     }
 
-    async fn record(&self, path: &InstancePath, written: Revision, verdict: Verdict) {
+    async fn record(&self, target: &Target, verdict: Verdict) {
         let Registry { catalog, mirror, metrics, .. } = &*self.registry;
         metrics.probes.inc();
         metrics.failed_probes.inc_by((verdict.status == CheckStatus::Critical).into());
-        let is_news = catalog.state.read().slot(path).is_some_and(|slot| slot.verdict() != Some(&verdict));
+        let path = &target.path;
+        let is_news = |slot: &&Slot| target.is_that_of(slot) && slot.verdict() != Some(&verdict);
+        let written = catalog.state.read().slot(path).filter(is_news).map(|slot| slot.written);
         // A server that has lost the store may have lost the rest of the network too.
-        if !is_news || mirror.health() == Health::Stale {
-            return;
-        }
+        let Some(written) = written.filter(|_| mirror.health() != Health::Stale) else { return };
         let txn =
             Txn::new([Guard::Modified(path.record_key(), written)], [Op::put_json(path.verdict_key(), &verdict, None)]);
         if let Err(cause) = mirror.commit(txn).await {

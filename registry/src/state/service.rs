@@ -107,7 +107,7 @@ impl Service {
 
     fn totals(&self) -> &Totals {
         self.totals.get_or_init(|| {
-            let tags: BTreeSet<_> = self.slots.values().flat_map(|slot| &slot.record.tags).collect();
+            let tags: BTreeSet<_> = self.slots.values().flat_map(|slot| slot.record.tags()).collect();
             let suspects = self.slots.values().filter(|slot| slot.is_suspect()).count();
             Totals { suspects, tags: tags.into_iter().map(|tag| tag.to_string()).collect() }
         })

@@ -29,6 +29,9 @@ pub(crate) struct Slot {
     pub(crate) changed: Revision,
 }
 
+// The allocator's next size is 224.
+const _: () = assert!(size_of::<Slot>() <= 192);
+
 impl Slot {
     pub(super) fn new(record: Record, written: Revision, now: Instant) -> Self {
         Self { record, alive: None, verdict: None, written, created: written, created_at: now, changed: written }
@@ -67,7 +70,7 @@ impl Slot {
     }
 
     pub(super) fn instance(&self, id: &InstanceId, settings: Settings) -> Instance {
-        let Record { address, weight, zone, metadata, tags, .. } = &self.record;
+        let Record { address, weight, zone, metadata, .. } = &self.record;
         Instance {
             id: id.clone(),
             address: address.clone(),
@@ -75,7 +78,7 @@ impl Slot {
             weight: settings.weight.unwrap_or(*weight),
             zone: zone.clone(),
             metadata: metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
-            tags: tags.iter().map(|tag| tag.to_string()).collect(),
+            tags: self.record.tags().iter().map(|tag| tag.to_string()).collect(),
             isolated: settings.isolated,
             failing: self.reported() == CheckStatus::Critical,
         }

@@ -25,7 +25,7 @@ async fn an_instance_is_listed_until_it_deregisters(backing: Backing) {
     assert_eq!(listed(&service, "").await, [""; 0]);
     let body = json!({"address": "[::1]:80", "ttl": "1m", "weight": 3, "zone": "eu", "metadata": {"v": "2"}, "tags": ["b", "a=\"/\"", "b"]});
     let registered = service.put(&path("a%2F结"), body).await.ok();
-    assert_eq!(registered["ttl"], "1m");
+    assert_eq!(registered["ttl"], "60s");
     let expected = json!({"id": "a/结", "address": "[::1]:80", "state": "up", "weight": 3, "zone": "eu", "metadata": {"v": "2"}, "tags": ["b", "a=\"/\"", "b"]});
     assert_eq!(
         service.get("/services/shop").await.ok(),
@@ -48,6 +48,15 @@ async fn an_instance_is_listed_until_it_deregisters(backing: Backing) {
     assert_eq!(listed(&service, "").await, ["b"]);
     assert_eq!(service.get("/services").await.ok()["items"][0]["tags"], Value::Null);
     assert_eq!(heartbeat(&service, "a%2F结").await, 404);
+}
+
+#[tokio::test]
+async fn the_ttl_granted_has_one_unit_and_null_is_the_same_as_absent() {
+    let server = start(&Backing::Embedded).await;
+    for (asked, granted) in [("90s", "90s"), ("1.5s", "1500ms"), ("24h", "86400s")] {
+        let body = json!({"address": "127.0.0.1:80", "ttl": asked, "zone": null, "metadata": null, "tags": null});
+        assert_eq!(server.admin.put(&path("a"), body).await.ok()["ttl"], granted);
+    }
 }
 
 async fn an_old_process_cannot_touch_its_successor(backing: Backing) {
