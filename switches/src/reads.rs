@@ -113,7 +113,12 @@ impl Documents {
                 Selection::Name(name) if after == Revision::ZERO => {
                     row.documents.get(name).is_some_and(|found| found.exists())
                 }
-                _ => last_change(row, selection) > after,
+                _ => match last_change(row, selection) {
+                    // A restore leaves no trace of what it removes. No document has revision 1, which for some
+                    // protocols stands for having seen nothing.
+                    Revision::ZERO => Revision(1) < after && after < state.loaded_at,
+                    last => last > after,
+                },
             }
         };
         while !has_changed() {

@@ -84,6 +84,8 @@ pub(crate) struct State {
     pub(crate) pending: BTreeSet<Address>,
     /// Counts the times that all was read anew, after which changes may have been missed.
     pub(crate) loads: u64,
+    /// The revision of the last such reading.
+    pub(crate) loaded_at: Revision,
     empty: Shelf,
 }
 
@@ -139,7 +141,7 @@ impl View for Shelves {
     async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let mut loaded = load::state(snapshot).await?;
         let mut state = self.state.write();
-        loaded.loads = state.loads + 1;
+        (loaded.loads, loaded.loaded_at) = (state.loads + 1, snapshot.revision());
         *state = loaded;
         drop(state);
         self.bells.ring_all();
