@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::start;
 
-on_both_stores!(importing_twice_changes_nothing, an_edited_rule_replaces_its_old_self_only_with_prune);
+on_both_stores!(importing_twice_changes_nothing, an_edited_rule_replaces_its_old_self_and_no_other);
 
 const FLOW: &str = "\u{feff}// for the sale\r\n[{\"resource\": \"GET:/orders\", \"count\": \"20\"},]\r\n";
 const BREAKER: &str =
@@ -44,7 +44,7 @@ async fn importing_twice_changes_nothing(backing: Backing) {
     assert_eq!(rules(&server).await, saved);
 }
 
-async fn an_edited_rule_replaces_its_old_self_only_with_prune(backing: Backing) {
+async fn an_edited_rule_replaces_its_old_self_and_no_other(backing: Backing) {
     let server = start(&backing).await;
     let limits = async || {
         let mut limits: Vec<_> = rules(&server).await.iter().map(|rule| rule["limit"].as_u64().unwrap()).collect();
@@ -54,11 +54,16 @@ async fn an_edited_rule_replaces_its_old_self_only_with_prune(backing: Backing) 
     let own = json!({"kind": "rate", "resource": "GET:/orders", "limit": 99});
     server.admin.put("/rules/sentinel.mine", own).await.ok();
     import(&server, &[("a.json", FLOW)], &[]).await.ok();
+    let keyed = ("k.json", r#"[{"resource": "GET:/orders", "paramIdx": 0, "count": 1}]"#);
+    let named_alike = ("n.json", r#"[{"resource": "GET-orders", "count": 2}]"#);
+    import(&server, &[keyed, named_alike], &[]).await.ok();
 
     let edited = [("a.json", &*FLOW.replace("20", "50"))];
-    assert!(import(&server, &edited, &[]).await.ok().contains("also stay in force"));
-    assert!(import(&server, &edited, &["--prune", "--dry-run"]).await.ok().contains("1 deleted"));
-    assert_eq!(limits().await, [20, 50, 99]);
+    let shown = import(&server, &edited, &["--dry-run"]).await.ok();
+    assert!(shown.contains("1 deleted") && shown.contains("also stay in force"), "{shown}");
+    assert_eq!(limits().await, [1, 2, 20, 99]);
+    import(&server, &edited, &[]).await.ok();
+    assert_eq!(limits().await, [1, 2, 50, 99]);
     import(&server, &edited, &["--prune"]).await.ok();
     assert_eq!(limits().await, [50, 99]);
 }

@@ -12,4 +12,4 @@ mod ratio;
 pub use export::{Export, Remark, export};
 pub use file::{MAX_FILE_BYTES, RuleFile};
 pub use format::{Dialect, Format};
-pub use import::{Cause, Import, Imported, LeftOut, Origin, import, imported_stem};
+pub use import::{Cause, Import, Imported, LeftOut, Origin, import, is_imported};

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use draft::{Draft, Omission};
 use floodwall_guard::Rule;
 use floodwall_guard::rule::WHOLE_PROCESS;
-pub use name::imported_stem;
+pub use name::is_imported;
 use serde::Serialize;
 
 use super::file::Entry;

@@ -21,10 +21,10 @@ pub fn of(rule: &Rule) -> String {
     format!("{PREFIX}{}.{digest:0DIGEST_DIGITS$x}", slugs.join("."))
 }
 
-/// If an import made `name`, the part that it shares with the rules of the same kind, resource and caller.
-pub fn imported_stem(name: &str) -> Option<&str> {
-    let (stem, digest) = name.strip_prefix(PREFIX)?.rsplit_once('.')?;
-    (digest.len() == DIGEST_DIGITS && digest.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(stem)
+/// Whether an import made `name`.
+pub fn is_imported(name: &str) -> bool {
+    let digest = name.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('.')).map_or("", |(_, digest)| digest);
+    digest.len() == DIGEST_DIGITS && digest.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// Its words with dashes between them, which need no quoting in a shell.

@@ -1,6 +1,6 @@
 //! Files as teams have them, and the names that their rules get.
 
-use floodwall_bridges::sentinel::{Format, MAX_FILE_BYTES, imported_stem};
+use floodwall_bridges::sentinel::{Format, MAX_FILE_BYTES, is_imported};
 
 use super::*;
 
@@ -71,8 +71,8 @@ fn names_are_readable_and_never_change() {
         {"resource": "结账", "limitApp": "shop", "grade": 0, "count": 3},
     ]));
     assert_eq!(names(&import), ["sentinel.concurrency.结账.shop.4839756a", "sentinel.rate.GET-orders-id.98488f90"]);
-    assert_eq!(imported_stem(names(&import)[1]), Some("rate.GET-orders-id"));
-    assert_eq!(["sentinel.mine", "sentinel.rate.checkout", "rate.a.0123abcd"].map(imported_stem), [None; 3]);
+    assert!(names(&import).into_iter().all(is_imported));
+    assert_eq!(["sentinel.mine", "sentinel.rate.checkout", "rate.a.0123abcd"].map(is_imported), [false; 3]);
 }
 
 #[test]

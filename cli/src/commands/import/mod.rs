@@ -1,15 +1,16 @@
 //! `floodwall import`: other systems' rule files, saved as `floodwall apply` saves ours.
 
+mod earlier;
 mod report;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
-use floodwall_bridges::sentinel::{self, Format, Import, MAX_FILE_BYTES, RuleFile, imported_stem};
+use earlier::Earlier;
+use floodwall_bridges::sentinel::{self, Format, Import, MAX_FILE_BYTES, RuleFile};
 use floodwall_model::Problem;
 use floodwall_switches::{Bundle, Changes, Kind};
 use report::Report;
@@ -43,7 +44,7 @@ pub(crate) struct Sentinel {
     /// Show what would change, and save nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Also delete every rule that an earlier import made and these files do not hold.
+    /// Delete every rule that an earlier import made and these files do not hold, not only those that they replace.
     #[arg(long)]
     prune: bool,
     /// Read every file as this, rather than as its fields suggest.
@@ -66,14 +67,14 @@ impl Sentinel {
     async fn run(self, remote: &Remote) -> Result<ExitCode> {
         let files = self.files.iter().map(|path| read(path, self.format)).collect::<Result<Vec<_>, _>>()?;
         let import = sentinel::import(&files);
-        let earlier = earlier_rules(remote, &import).await?;
+        let stored = documents::list(remote, Kind::Rule, "").await?;
+        let Earlier { deleted, alongside } = Earlier::sort(&stored, &import, self.prune);
         let changes = self.apply(remote, &import).await?;
         // Only now, so that no resource is ever without its rules.
-        let (deleted, kept) = if self.prune { (earlier, Vec::new()) } else { (Vec::new(), earlier) };
         if !self.dry_run {
             self.delete(remote, &deleted).await?;
         }
-        let report = Report::new(self.dry_run, &files, &import, &changes, deleted, alongside(kept, &import));
+        let report = Report::new(self.dry_run, &files, &import, &changes, deleted, alongside);
         if remote.json { output::json(&report) } else { report.print() }?;
         Ok(if import.is_complete() { ExitCode::SUCCESS } else { exit::INCOMPLETE.into() })
     }
@@ -98,21 +99,4 @@ fn read(path: &Path, format: Option<Format>) -> Result<RuleFile, Problem> {
     let parsed = RuleFile::parse(&path.display().to_string(), &files::read(path, MAX_FILE_BYTES)?, format);
     // The message may quote the file.
     parsed.map_err(|problem| Problem { detail: output::plain(&problem.detail), ..problem })
-}
-
-/// The names of the rules that earlier imports made, and this one does not.
-async fn earlier_rules(remote: &Remote, import: &Import) -> Result<Vec<String>> {
-    let rules = documents::list(remote, Kind::Rule, "").await?;
-    let names = rules.iter().filter_map(|rule| rule["name"].as_str());
-    Ok(names
-        .filter(|name| imported_stem(name).is_some() && !import.rules.contains_key(*name))
-        .map(Into::into)
-        .collect())
-}
-
-/// Those of `earlier` that guard the same calls as a rule of `import`, and so may be its older versions.
-fn alongside(mut earlier: Vec<String>, import: &Import) -> Vec<String> {
-    let stems: BTreeSet<_> = import.rules.keys().map(|name| imported_stem(name)).collect();
-    earlier.retain(|name| stems.contains(&imported_stem(name)));
-    earlier
 }

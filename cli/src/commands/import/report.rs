@@ -67,8 +67,7 @@ impl<'a> Report<'a> {
             None => format!("{name}: no rules"),
         };
         let (rules, notes) = self.rules_and_notes();
-        let alongside =
-            "Earlier imports' rules that also stay in force (import all your files with --prune to delete them):";
+        let alongside = "Earlier imports' rules that also stay in force on these resources (import all your files with --prune to delete them):";
         let sections = [
             ("Files:", self.files.iter().map(file).collect()),
             ("Rules:", rules),
