@@ -37,10 +37,10 @@ impl Bundle {
     /// The largest file, in bytes.
     pub const MAX_BYTES: usize = 256 << 20;
 
-    /// Reads YAML, and so JSON too.
+    /// Reads YAML, and so JSON too. An empty file, such as a failed export leaves, is refused.
     pub fn from_yaml(bytes: &[u8]) -> Result<Self, Problem> {
         let bundle = Format::Yaml.parse::<Option<Self>>(bytes);
-        bundle.map(Option::unwrap_or_default).map_err(|reason| Problem::invalid("file", reason))
+        bundle.and_then(|bundle| bundle.ok_or("it is empty".into())).map_err(|reason| Problem::invalid("file", reason))
     }
 
     /// Writes YAML. The same documents always give the same text.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::yaml;
 use crate::Problem;
 
 /// How a config file is read.
@@ -48,9 +49,7 @@ impl Format {
     pub fn check(self, bytes: &[u8]) -> Result<(), String> {
         match self {
             Self::Raw => Ok(()),
-            Self::Yaml => serde_saphyr::from_multiple_with_options::<IgnoredAny>(text(bytes)?, yaml_options())
-                .map(drop)
-                .map_err(|cause| cause.to_string()),
+            Self::Yaml => yaml::check(text(bytes)?),
             Self::Json | Self::Toml => self.parse::<IgnoredAny>(bytes).map(drop),
         }
     }
@@ -60,25 +59,11 @@ impl Format {
         let text = text(bytes)?;
         match self {
             Self::Json => serde_json::from_str(text).map_err(|cause| cause.to_string()),
-            Self::Yaml => serde_saphyr::from_str_with_options(text, yaml_options()).map_err(|cause| cause.to_string()),
+            Self::Yaml => yaml::parse(text),
             Self::Toml => toml::from_str(text)
                 .map_err(|cause| located(cause.message(), text.as_bytes(), cause.span().map_or(0, |span| span.start))),
             Self::Raw => Err("it has no format: end its name in .json, .yaml or .toml, or set its `format`".into()),
         }
-    }
-}
-
-fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        // A snippet would carry the file's text, which may be secret, into logs.
-        with_snippet: false,
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
-        // Room for the export of a full namespace.
-        budget: serde_saphyr::budget! {
-            max_events: 10_000_000,
-            max_nodes: 10_000_000,
-            max_total_scalar_bytes: super::Bundle::MAX_BYTES,
-        },
     }
 }
 

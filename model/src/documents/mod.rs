@@ -3,6 +3,7 @@
 mod bundle;
 mod format;
 mod percent;
+mod yaml;
 
 use std::fmt;
 use std::str::FromStr;

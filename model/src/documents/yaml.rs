@@ -1,0 +1,86 @@
+//! Reads YAML at a cost in proportion to its length, which aliases would otherwise multiply.
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Error, Options};
+
+use super::Bundle;
+
+const DEEPEST: usize = 64;
+/// Room for the export of a full namespace.
+const MOST_VALUES: usize = 10_000_000;
+/// What aliases may add to a file, however short it is.
+const SPARE_VALUES: usize = 100_000;
+const SPARE_BYTES: usize = 8 << 20;
+
+/// Whether `text` is well formed. It may hold any number of documents.
+pub(super) fn check(text: &str) -> Result<(), String> {
+    serde_saphyr::from_multiple_with_options::<IgnoredAny>(text, options(text)).map(drop).map_err(explain)
+}
+
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_saphyr::from_str_with_options(text, options(text)).map_err(explain)
+}
+
+fn options(text: &str) -> Options {
+    // Without aliases, a byte makes two of the parser's events at most.
+    let values = MOST_VALUES.min(SPARE_VALUES + 2 * text.len());
+    serde_saphyr::options! {
+        // A snippet would carry the file's text, which may be secret, into logs.
+        with_snippet: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
+            max_total_scalar_bytes: Bundle::MAX_BYTES.min(SPARE_BYTES + 2 * text.len()),
+            max_events: values,
+            max_nodes: values,
+            max_recorded_anchor_events: values,
+            max_documents: values,
+            max_aliases: values,
+            max_anchors: values,
+            max_merge_keys: values,
+            // It refuses a hundred entries that share one block of defaults.
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// The library words these for a programmer.
+fn explain(error: Error) -> String {
+    let reason = match error.original_error() {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("it nests more than {DEEPEST} deep"),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            "it holds too much, counting what its aliases repeat".into()
+        }
+        Error::MultipleDocuments { .. } => "it must be one document, and a second begins".into(),
+        _ => return error.to_string(),
+    };
+    match error.location() {
+        Some(at) => format!("{reason} at line {}, column {}", at.line(), at.column()),
+        None => reason,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_files_and_shared_defaults_are_accepted() {
+        let entries: String = (0..500).map(|n| format!("app{n}: {{<<: *defaults}}\n")).collect();
+        assert_eq!(check(&format!("defaults: &defaults {{size: 4}}\n{entries}")), Ok(()));
+        assert_eq!(check(&"a: 1\n---\n".repeat(2000)), Ok(()));
+    }
+
+    #[test]
+    fn aliases_cannot_make_a_short_file_huge() {
+        let tenfold: String = (1..6).map(|n| format!("- &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10))).collect();
+        let many_values = format!("- &a0 x\n{tenfold}");
+        let much_text = format!("- &a {}\n{}", "x".repeat(200_000), "- *a\n".repeat(90));
+        for file in [many_values, much_text] {
+            for reason in [check(&file).unwrap_err(), parse::<serde_json::Value>(&file).map(drop).unwrap_err()] {
+                assert!(reason.contains("aliases repeat at line"), "{reason}");
+            }
+        }
+    }
+}
