@@ -59,6 +59,9 @@ pub(crate) struct Step {
 impl Step {
     /// Says what is under way after this step.
     pub(crate) fn then(&mut self, pending: Pending) -> &mut Self {
+        if !matches!(pending, Pending::Applied(_)) {
+            self.head.edit = Some(self.before.head.last_edit());
+        }
         self.head.pending = Some(pending.into());
         self
     }
@@ -106,7 +109,8 @@ impl Batch<'_> {
 
     /// Changes only what is under way.
     pub(crate) fn amend(&mut self, before: &Arc<Document>, action: Action) -> &mut Step {
-        let head = Head { version: before.head.version, pending: None, last_drill: before.head.last_drill.clone() };
+        let puts_back = matches!(action, Action::Revert | Action::Abort | Action::DrillEnd);
+        let head = Head { edit: puts_back.then(|| before.head.last_edit()), pending: None, ..before.head.clone() };
         self.steps.push_mut(Step {
             before: before.clone(),
             head,

@@ -51,6 +51,9 @@ impl fmt::Display for Address {
 pub(crate) struct Head {
     /// The newest version. It is live, unless it is staged.
     pub(crate) version: VersionId,
+    /// See [`Self::last_edit`]. It is absent if that is the newest version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) edit: Option<VersionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pending: Option<Box<Pending>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,6 +81,11 @@ impl Head {
     /// The version that stands once all that is temporary is over.
     pub(crate) fn settled(&self) -> VersionId {
         if let Some(Pending::Revert { to, .. }) = self.pending.as_deref() { *to } else { self.live() }
+    }
+
+    /// The last version that was meant to stay. All since are temporary, or have put its content back.
+    pub(crate) fn last_edit(&self) -> VersionId {
+        self.edit.unwrap_or(self.version)
     }
 }
 

@@ -74,6 +74,17 @@ struct Replaced {
     target: Target,
     from: VersionId,
     to: VersionId,
+    /// The edit that `from` stood for, which may be another plan's.
+    #[serde(default)]
+    edit: Option<VersionId>,
+}
+
+impl Replaced {
+    /// Whether `document` has had only temporary changes since, and none of them is a rollout under way.
+    fn can_go_back(&self, document: &Document) -> bool {
+        let is_kept = self.from == VersionId::NONE || document.kept.iter().any(|(id, _)| *id == self.from);
+        document.head.last_edit() == self.to && is_kept && check_writable(document).is_ok()
+    }
 }
 
 /// A document that a plan sets.
@@ -123,7 +134,8 @@ impl Documents {
                 check_writable(&before)?;
                 let step = batch.write(&before, Action::Apply, plan.content_for(&before)?).detail(address.to_string());
                 let target = Target { kind, name: name.clone() };
-                replaced.push(Replaced { target, from: before.head.settled(), to: step.head.version });
+                let (from, edit) = (before.head.settled(), Some(before.head.last_edit()));
+                replaced.push(Replaced { target, from, to: step.head.version, edit });
             }
             let changed = replaced.iter().map(|replaced| replaced.target.clone()).collect();
             let applied = Applied { at: batch.now, until, replaced };
@@ -157,11 +169,15 @@ impl Documents {
         };
         let current = |Target { kind, name }: &Target| self.current(&Address::new(&address.namespace, *kind, name));
         let mut reads = Vec::new();
-        for Replaced { target, from, to } in replaced {
-            let document = current(target);
-            // What an edited document held before may have left its history, and is not needed.
-            let id = if document.head.version == *to { *from } else { VersionId::NONE };
-            reads.push(async move { self.read_content(&document.address, id).await });
+        for replaced in replaced {
+            let document = current(&replaced.target);
+            reads.push(async move {
+                if replaced.can_go_back(&document) {
+                    self.read_content(&document.address, replaced.from).await.map(Some)
+                } else {
+                    Ok(None)
+                }
+            });
         }
         let earlier = try_join_all(reads).await?;
         let undoing = self.commit(caller, address, reason, |batch, stored| {
@@ -169,14 +185,21 @@ impl Documents {
                 return Err(not_applied());
             }
             let mut outcome = PlanOutcome::default();
-            for (Replaced { target, to, .. }, content) in replaced.iter().zip(&earlier) {
-                let before = current(target);
-                if before.head.version == *to {
-                    batch.write(&before, Action::Undo, content.clone()).detail(address.to_string());
-                    outcome.changed.push(target.clone());
-                } else {
-                    outcome.left.push(target.clone());
-                }
+            for (replaced, content) in replaced.iter().zip(&earlier) {
+                let before = current(&replaced.target);
+                let Some(content) = content.as_ref().filter(|_| replaced.can_go_back(&before)) else {
+                    outcome.left.push(replaced.target.clone());
+                    continue;
+                };
+                let step = match before.pending() {
+                    // The timed change runs its course, and then goes back to before the plan.
+                    Some(Pending::Revert { at, .. }) => {
+                        batch.amend(&before, Action::Undo).then(Pending::Revert { at: *at, to: replaced.from })
+                    }
+                    _ => batch.write(&before, Action::Undo, content.clone()),
+                };
+                step.detail(address.to_string()).head.edit = replaced.edit;
+                outcome.changed.push(replaced.target.clone());
             }
             batch.amend(stored, Action::Undo).detail(format!(
                 "{} put back, {} left",

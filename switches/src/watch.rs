@@ -34,7 +34,7 @@ pub struct Watch {
     bell: Bell,
     gets_broadcast: bool,
     configs: BTreeSet<DocumentName>,
-    unanswered: Vec<DocumentName>,
+    unanswered: BTreeSet<DocumentName>,
     position: Revision,
     /// Which load of the shelves the pushes so far came from.
     load: Option<u64>,
@@ -80,7 +80,7 @@ impl Watch {
         self.bell.listen(&self.namespace, Kind::Config, Selection::Name(&name));
         self.session.iter().for_each(|session| session.reported.lock().configs.push(name.clone()));
         self.configs.insert(name.clone());
-        self.unanswered.push(name);
+        self.unanswered.insert(name);
         Ok(())
     }
 
@@ -114,9 +114,9 @@ impl Watch {
             let changed = changed.filter_map(|(_, kind, name)| shelf.row(*kind).documents.get(name).and_then(news));
             versions.extend(changed.filter(|version| !complete || version.content.is_some()));
         }
-        let answered = self.configs.iter().filter(|name| !self.unanswered.contains(name));
+        let answered = self.configs.iter().filter(|name| !self.unanswered.contains(*name));
         versions.extend(answered.filter_map(|name| shelf.row(Kind::Config).documents.get(name).and_then(news)));
-        for name in self.unanswered.drain(..) {
+        for name in std::mem::take(&mut self.unanswered) {
             let document = state.document(&Address { namespace: self.namespace.clone(), kind: Kind::Config, name });
             versions.push(document.staged_for(client).unwrap_or(&document.live).clone());
         }

@@ -13,6 +13,7 @@ on_both_stores!(
     a_rollout_aborts_when_one_of_its_clients_rejects_it,
     a_drill_records_whether_the_fallback_ran,
     a_plan_is_applied_and_undone_at_one_revision,
+    a_temporary_change_does_not_make_a_plan_permanent,
 );
 
 const POOL: &str = "/configs/pool.yaml";
@@ -151,4 +152,34 @@ async fn a_plan_is_applied_and_undone_at_one_revision(backing: Backing) {
     rest.post("/plans/sale%20day/apply?revert_after=100ms", Value::Null).await.ok();
     eventually("it undoes itself", async || rest.delete("/plans/sale%20day").await.status == 200).await;
     assert_eq!(rest.get("/export").await.text(), before);
+}
+
+async fn a_temporary_change_does_not_make_a_plan_permanent(backing: Backing) {
+    let mut server = start(&backing).await;
+    let (rest, rule) = (server.admin.clone(), |limit| json!({"kind": "concurrency", "resource": "db", "limit": limit}));
+    let post = async |path| rest.post(path, Value::Null).await.ok();
+    let limits = async || column(&rest.get("/rules").await.ok()["items"], "limit");
+    let names = ["aborted", "covered", "reverted", "rewritten", "timed"];
+    for name in names {
+        rest.put(&format!("/rules/{name}"), rule(1)).await.ok();
+    }
+    rest.put("/plans/sale", json!({"rules": Map::from_iter(names.map(|name| (name.into(), rule(2))))})).await.ok();
+    rest.put("/plans/peak", json!({"rules": {"covered": rule(3)}})).await.ok();
+    post("/plans/sale/apply").await;
+
+    rest.put("/rules/aborted?rollout_percent=50", rule(3)).await.ok();
+    post("/rules/aborted/abort").await;
+    post("/plans/peak/apply").await;
+    post("/plans/peak/undo").await;
+    rest.put("/rules/rewritten", rule(2)).await.ok();
+    for path in ["reverted?revert_after=1ms", "rewritten?revert_after=1ms", "timed?revert_after=1h"] {
+        rest.put(&format!("/rules/{path}"), rule(3)).await.ok();
+    }
+    eventually("the short timers run out", async || limits().await == [2, 2, 2, 2, 3]).await;
+
+    server.restart().await;
+    assert_eq!(column(&post("/plans/sale/undo").await["left"], "name"), ["rewritten"]);
+    assert_eq!(limits().await, [1, 1, 1, 2, 3]);
+    rest.put("/rules/timed?revert_after=1ms", rule(3)).await.ok();
+    eventually("it goes back to before the plan", async || limits().await == [1, 1, 1, 2, 1]).await;
 }
