@@ -135,8 +135,8 @@ impl Builder {
         Self { timeout, ..self }
     }
 
-    /// Connects. If no server will serve it, the client still starts when it has a cache or a snapshot, and
-    /// keeps trying in the background.
+    /// Connects. If no server will serve it, the client still starts when it has a cache, a snapshot or an
+    /// override file, and keeps trying in the background.
     pub async fn connect(self) -> Result<Client, Error> {
         let missing =
             || Error::new(ErrorKind::Unauthenticated, "there is no token: set FLOODWALL_TOKEN").in_field("token");
@@ -166,7 +166,8 @@ impl Builder {
         };
         let ca = self.ca.map(read).transpose()?;
 
-        let has_fallback = cache.store_id().is_some() || self.snapshot.is_some();
+        let is_overridden = self.overrides.as_ref().is_some_and(|file| file.exists());
+        let has_fallback = cache.store_id().is_some() || self.snapshot.is_some() || is_overridden;
         let (snapshot, overrides, timeout) = (self.snapshot, self.overrides, self.timeout);
         let link = Link::open(
             &servers,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::held::{Held, Version, Versions};
+use super::held::{Held, Key, Version, Versions};
 use super::{Document, Freshness, Kind, Source, disk, stream};
 use crate::link::Link;
 use crate::{Error, ErrorKind, Revision, Status};
@@ -137,10 +137,12 @@ impl Feed {
         Err(Error::new(ErrorKind::Unavailable, format!("cannot get {what}: {servers}; and {disk}")))
     }
 
-    pub(super) async fn ready(&self) -> Result<(), Error> {
+    /// Waits for the switches and rules. If only `wanted` is, its override will do as a fallback.
+    pub(super) async fn ready(&self, wanted: Option<&Key>) -> Result<(), Error> {
         self.link.ensure_open()?;
         self.until(Duration::MAX, |progress| progress.has_read_disk).await;
-        let has_fallback = self.progress.borrow().source.is_some();
+        let is_held = wanted.is_some_and(|key| self.held.lock().in_force(key).is_some());
+        let has_fallback = is_held || self.progress.borrow().source.is_some();
         self.wait_for_server("the switches and rules", has_fallback, |progress| progress.source == Some(Source::Server))
             .await
     }

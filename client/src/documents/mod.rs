@@ -85,7 +85,7 @@ impl Client {
 
     /// Waits for the first switches and rules, from a server or else from disk.
     pub(crate) async fn documents_ready(&self) -> Result<(), Error> {
-        self.feed().ready().await
+        self.feed().ready(None).await
     }
 
     /// Calls `listener` with all rules: now if they are known, and on each change, before it is acknowledged.

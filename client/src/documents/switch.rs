@@ -9,6 +9,7 @@ use floodwall_model::DocumentName;
 use floodwall_model::documents::{Buckets, Percent};
 use serde::Deserialize;
 
+use super::Kind;
 use super::gate::{Gate, Update};
 use crate::{Client, Error};
 
@@ -135,10 +136,10 @@ impl fmt::Debug for Switch {
 impl Client {
     /// Follows a switch. One that nobody has written is not degraded, and shows in the servers' list once it is read.
     ///
-    /// This fails only if there is no state at all: no server, no cache and no snapshot.
+    /// This fails only if there is no state at all: no server, no cache, no snapshot and no override of it.
     pub async fn switch(&self, name: &str) -> Result<Switch, Error> {
         let name = DocumentName::new(name)?;
-        self.documents_ready().await?;
+        self.feed().ready(Some(&(Kind::Switch, name.clone()))).await?;
         Ok(Switch { cell: self.feed().held.lock().switch(name)?, _client: self.clone() })
     }
 }

@@ -49,6 +49,9 @@ async fn with_every_server_silent_an_application_starts_from_its_cache_or_a_snap
     std::fs::write(&failed_export, "").unwrap();
     let refused = start_from(hasty().snapshot(failed_export)).await.unwrap_err();
     assert!(refused.detail.contains("failed.yaml cannot be used: it is empty"), "{refused}");
+    let overridden = hasty().overrides(&snapshot);
+    let unnamed = start_from(overridden).await.unwrap().switch("b").await.unwrap_err();
+    assert_eq!(unnamed.kind, ErrorKind::Unavailable, "an override file stands in only for what it names");
 
     proxy.cut();
     proxy.restore();
