@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
 use floodwall_client::documents::Kind;
 use floodwall_harness::{Backing, Process, Server, eventually, on_both_stores};
 use serde_json::{Value, json};
@@ -78,6 +80,8 @@ async fn apply_shows_the_difference_and_writes_nothing_from_a_file_with_a_mistak
         with_file(&server, "apply FILE", "switches: {a: {degraded: true}}\nrules: {r: {kind: timeout, resource: db}}")
             .await;
     assert!(refused.code == 2 && refused.stderr.contains("rules.r.after"), "{refused:?}");
+    let failed_export = with_file(&server, "apply FILE", "").await;
+    assert!(failed_export.code == 2 && failed_export.stderr.contains("it is empty"), "{failed_export:?}");
     let shown = with_file(&server, "apply FILE", "switches: {a: {degraded: true}}").await.ok();
     assert!(
         shown.starts_with("update switch a\n") && shown.contains("-  \"degraded\": false\n  +  \"degraded\": true"),
@@ -143,12 +147,38 @@ async fn watch_keeps_a_file_up_to_date_and_takes_back_what_its_command_refuses()
     ]));
     let held = || std::fs::read_to_string(watcher.folder().join("kept.conf")).unwrap_or_default();
     eventually("the file is there", async || held() == "good 1\n").await;
+    // Only root can give a file away, and only then is its owner at stake.
+    let file = watcher.folder().join("kept.conf");
+    drop(chown(&file, Some(1), Some(1)));
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
+    let access = || file.metadata().map(|found| (found.uid(), found.gid(), found.mode())).unwrap();
+    let granted = access();
     for (text, state, kept) in
         [("good 2", "applied", "good 2"), ("bad", "rejected", "good 2"), ("good 3", "applied", "good 3")]
     {
         put_bytes(&server.admin, "/configs/app.conf", text).await.ok();
         let states = async || column(&server.admin.get("/configs/app.conf/proof").await.ok()["clients"], "state");
         eventually(state, async || states().await == [state]).await;
-        assert_eq!(held(), kept);
+        assert_eq!((held(), access()), (kept.into(), granted));
     }
+}
+
+#[tokio::test]
+async fn wait_does_not_confirm_a_change_that_was_replaced_meanwhile() {
+    let server = start(&Backing::Embedded).await;
+    put_bytes(&server.admin, "/configs/app.conf", "old").await.ok();
+    let slow = "while [ -e hold ]; do sleep 0.05; done";
+    let watcher = Process::spawn(server.command(&["config", "watch", "app.conf", "kept.conf", "--", "sh", "-c", slow]));
+    let applied = async || server.admin.get("/configs/app.conf/proof").await.ok()["applied"] == 1;
+    eventually("the watcher has it", applied).await;
+    let hold = watcher.folder().join("hold");
+    std::fs::write(&hold, "").unwrap();
+    let aborting = async {
+        let abort = async || server.admin.post("/configs/app.conf/abort", Value::Null).await.status == 200;
+        eventually("the rollout is aborted", abort).await;
+        std::fs::remove_file(&hold).unwrap();
+    };
+    let staging = with_file(&server, "config put app.conf FILE --rollout-percent 100 --wait", "new");
+    let (waited, ()) = tokio::join!(staging, aborting);
+    assert!(waited.code == 7 && waited.stderr.contains("has replaced this change"), "{waited:?}");
 }

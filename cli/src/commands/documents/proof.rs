@@ -92,7 +92,15 @@ impl Wait {
                     break;
                 }
             };
-            is_confirmed &= proof.complete;
+            // Clients that agree on a later version, such as a rollout's abort, confirm nothing about this one.
+            let is_replaced = revision.is_some_and(|written| proof.revision.0 > written);
+            if is_replaced {
+                eprintln!(
+                    "Revision {} of the {kind} {name} has replaced this change; see its history.",
+                    proof.revision
+                );
+            }
+            is_confirmed &= proof.complete && !is_replaced;
             if !remote.json {
                 target.show_proof(&proof, |client| client.state != ClientState::Applied)?;
             }

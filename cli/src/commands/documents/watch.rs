@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -111,6 +112,9 @@ fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
     let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
     if let Ok(old) = file.metadata() {
+        // Apart, since one who may not give a file away may still set its group.
+        drop(fchown(&new, None, Some(old.gid())));
+        drop(fchown(&new, Some(old.uid()), None));
         new.as_file().set_permissions(old.permissions())?;
     }
     new.write_all(bytes)?;
