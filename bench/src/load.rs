@@ -177,7 +177,16 @@ pub(crate) fn cpu_time(process: &Process) -> Result<Duration> {
 
 /// Resident memory, in MiB.
 pub(crate) fn resident_mib(process: &Process) -> Result<f64> {
-    let statm = std::fs::read_to_string(format!("/proc/{}/statm", process.id()))?;
-    let pages: usize = statm.split(' ').nth(1).context("no second field in /proc/PID/statm")?.parse()?;
-    Ok((pages * rustix::param::page_size()) as f64 / f64::from(1 << 20))
+    status_mib(process, "VmRSS:")
+}
+
+/// Resident memory without the pages of files, such as the program itself, which the kernel can take back.
+pub(crate) fn own_mib(process: &Process) -> Result<f64> {
+    status_mib(process, "RssAnon:")
+}
+
+fn status_mib(process: &Process, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(kib.with_context(|| format!("no {field} in /proc/PID/status"))?.parse::<f64>()? / 1024.0)
 }

@@ -5,6 +5,7 @@ mod balance;
 mod bare;
 mod dashboard;
 mod documents;
+mod endurance;
 mod ids;
 mod load;
 mod peers;
@@ -34,6 +35,9 @@ struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Group {
+    Endurance,
+    /// Takes 20 minutes, so it runs only when named.
+    Soak,
     Ids,
     Registry,
     Balance,
@@ -49,8 +53,13 @@ fn main() -> Result<()> {
         return tokio::runtime::Runtime::new()?.block_on(bare::serve(port));
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        for group in Group::value_variants().iter().filter(|group| groups.is_empty() || groups.contains(group)) {
+        for group in Group::value_variants()
+            .iter()
+            .filter(|group| groups.contains(group) || (groups.is_empty() && **group != Group::Soak))
+        {
             match group {
+                Group::Endurance => endurance::run(&stage).await?,
+                Group::Soak => endurance::soak(&stage).await?,
                 Group::Ids => ids::run(&stage).await?,
                 Group::Registry => registry::run(&stage).await?,
                 Group::Balance => balance::run(&stage).await?,
