@@ -2,6 +2,7 @@
 
 pub mod cascade;
 pub mod overload;
+pub mod shop;
 mod visitors;
 
 pub use visitors::Visits;
