@@ -1,7 +1,5 @@
 //! Tokens, roles and the audit trail.
 
-mod roles;
-
 use floodwall_client::{ErrorKind, Status};
 use floodwall_harness::{Backing, Rest, eventually, on_both_stores};
 use serde_json::json;

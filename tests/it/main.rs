@@ -5,6 +5,8 @@ mod access;
 mod discovery;
 mod documents;
 mod ids;
+mod main_job;
+mod permissions;
 mod registry;
 mod self_protection;
 mod sentinel;

@@ -129,6 +129,7 @@ async fn a_server_without_its_store_stays_ready_and_says_that_it_is_stale() {
         .await;
     assert_eq!(Rest::anonymous(&server.url).get("//readyz").await.status, 200);
     assert_eq!(server.admin.get("/alerts").await.ok()["items"][0]["kind"], "store_unreachable");
+    assert_eq!(server.admin.metric(r#"floodwall_alerts{kind="store_unreachable"}"#).await, 1.0);
     server.admin.post("/tokens", json!({"name": "a", "role": "viewer"})).await.problem(503);
 
     etcd.members[0].respawn(|_| {});
