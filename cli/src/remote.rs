@@ -43,6 +43,8 @@ pub(crate) struct Remote {
 
 pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+    // Credentials in a URL would be dropped in silence.
+    let url = url.filter(|url| url.username().is_empty() && url.password().is_none());
     url.ok_or_else(|| "expected http://HOST:PORT or https://HOST:PORT".into())
 }
 

@@ -9,5 +9,5 @@ mod statistics;
 
 pub use clients::{Attendance, Clients, ConnectedClient};
 pub use questions::{Answers, Ask, Gathered, Peers, Question, Transport};
-pub use statistics::{BreakerTally, CallerTally, Figures, Overview, Point, ResourceTraffic, Statistics, Timeline};
 pub use servers::{Address, Server, Servers, Subject, Tenure};
+pub use statistics::{BreakerTally, CallerTally, Figures, Overview, Point, ResourceTraffic, Statistics, Timeline};

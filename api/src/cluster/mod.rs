@@ -1,5 +1,6 @@
 //! The cluster itself: its servers, clients and alerts, and the calls between servers.
 
+mod alerts;
 mod grpc;
 mod members;
 mod peer_transport;
@@ -8,22 +9,19 @@ mod rest;
 
 use std::sync::Arc;
 
-use chrono::Utc;
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Clients, Peers, Question, Servers};
 use floodwall_model::{Alert, Problem};
-use floodwall_store::{Health, Mirror, Restored};
+use floodwall_store::Mirror;
+use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 
+pub use self::alerts::AlertSource;
+use self::alerts::OwnAlerts;
 pub use self::members::{ClientList, ListedClient, ServerList};
 pub use self::peer_transport::peer_transport;
 pub(crate) use self::probes::mount_probes;
 use crate::Doors;
-
-const RESTORE_ALERT_HOURS: i64 = 24;
-
-/// Gives the alerts that one room raises on this server.
-pub type AlertSource = Box<dyn Fn() -> Vec<Alert> + Send + Sync>;
 
 #[derive(Serialize, Deserialize)]
 struct WhatIsWrong;
@@ -49,31 +47,11 @@ impl Cluster {
         peers: Arc<Peers>,
         clients: Arc<Clients>,
         sources: Vec<AlertSource>,
+        metrics: &mut Registry,
     ) -> Arc<Self> {
-        let (watched, node) = (mirror.clone(), servers.node().clone());
-        peers.on(move |WhatIsWrong| {
-            let stale = (watched.health() == Health::Stale).then(|| Alert {
-                kind: "store_unreachable".into(),
-                namespace: None,
-                subject: node.to_string(),
-                message: format!(
-                    "Server {node} cannot reach its store. It serves its last state, and refuses changes."
-                ),
-            });
-            let is_recent = |restored: &Restored| (Utc::now() - restored.time).num_hours() < RESTORE_ALERT_HOURS;
-            let restored =
-                watched.restored().filter(|restored| restored.unannounced).filter(is_recent).map(|restored| Alert {
-                    kind: "store_restored".into(),
-                    namespace: None,
-                    subject: watched.store().id().to_owned(),
-                    message: format!(
-                        "etcd was found at {} to have gone back to an earlier state. Changes since then are lost, \
-                     revoked tokens included. Check them, and confirm each stock's count.",
-                        restored.time.format("%F %T UTC")
-                    ),
-                });
-            stale.into_iter().chain(restored).chain(sources.iter().flat_map(|source| source())).collect()
-        });
+        let own = OwnAlerts::new(mirror.clone(), servers.node().clone(), sources);
+        metrics.register_collector(Box::new(own.clone()));
+        peers.on(move |WhatIsWrong| own.raised());
         Arc::new(Self { mirror, servers, peers, clients })
     }
 

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use axum::body::{Body, HttpBody};
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use floodwall_access::Reason;
 use floodwall_idgen::{ClockReport, DEFAULT_GENERATOR, Decoded, Generator, LayoutSpec, Machines, as_text};
+use floodwall_model::Problem;
 use floodwall_model::{Name, NodeName};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -71,7 +73,14 @@ async fn next_ids(
     State(ids): State<Arc<Ids>>,
     Authenticated(caller): Authenticated,
     Query(query): Query<NextQuery>,
+    body: Body,
 ) -> Reply<IssuedIds> {
+    // Some clients cannot send a POST with less than `{}` or `null`.
+    if body.size_hint().lower() > 4 {
+        return Err(
+            Problem::invalid("body", "this call takes none; put `count` in the query, as in /ids?count=3").into()
+        );
+    }
     let generator = query.generator.as_deref().unwrap_or(DEFAULT_GENERATOR);
     Ok(IssuedIds { ids: ids.next(&caller, generator, query.count.unwrap_or(1), query.tag.unwrap_or(0)).await? })
 }

@@ -96,7 +96,8 @@ impl Assembly {
         let stocks = features::stock::add(&mut self);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);
-        let cluster = Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts);
+        let cluster =
+            Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts, &mut self.metrics);
         floodwall_api::cluster::mount(&mut self.doors, cluster.clone());
         let rooms = Rooms { access: access.clone(), audit, cluster, documents, ids, registry, stocks, traffic };
         let pages = floodwall_dashboard::router(rooms, self.cookies);
