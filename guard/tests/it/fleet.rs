@@ -334,7 +334,8 @@ async fn places_are_never_over_the_limit_and_go_round() {
         let mut fleet = Fleet::new([rule("concurrency", json!({"limit": limit}))]);
         let clients = fleet.clients::<3>();
         let (in_flight, most) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
-        for Process { guard, passed, .. } in clients.iter().cycle().take(60).cloned() {
+        for client in clients.iter().cycle().take(60) {
+            let Process { guard, passed, .. } = client.clone();
             let (in_flight, most) = (in_flight.clone(), most.clone());
             fleet.tasks.spawn(async move {
                 loop {
@@ -366,4 +367,17 @@ async fn a_dead_clients_places_come_back_and_a_successor_learns_those_of_the_liv
     let started = Instant::now();
     let _place = waiting.guard.enter("r").await.expect("the dead client's place");
     assert_within(started.elapsed().as_secs(), 14..=15, "seconds in the queue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_long_outage_keys_that_have_gone_leave_room_for_new_ones() {
+    let mut fleet = Fleet::new([rule("rate", json!({"limit": 10, "per_key": true, "max_keys": 1e6}))]);
+    let [client] = fleet.clients();
+    client.is_cut.store(true, Relaxed);
+    drop(client.guard.enter(Call::to("r").key("first")).await);
+    for wave in 0..3 {
+        let passes = |key: &u32| client.guard.try_enter(Call::to("r").key(&*format!("{wave}-{key}"))).is_ok();
+        assert_eq!((0..70_000).filter(passes).count(), 70_000, "wave {wave}");
+        sleep(ms(3000)).await;
+    }
 }

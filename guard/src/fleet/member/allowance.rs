@@ -170,6 +170,9 @@ impl Allowance {
     /// Does what is a matter of time, and says whether the rule is in use.
     pub(super) fn tick(self: &Arc<Self>, is_heartbeat: bool, now: u64) -> bool {
         let state = &mut *self.state.lock();
+        if is_heartbeat && self.member.is_silent(now) {
+            state.forget_idle_pockets(now);
+        }
         let State { permits, places, due_permits, due_places, last_call: Some(last_call), .. } = state else {
             return false;
         };
@@ -266,7 +269,7 @@ impl Allowance {
     /// After an outage. If the pool has left room for this member's share, only a quota's use is still owed.
     pub(super) fn reconnect(self: &Arc<Self>, room_was_left: bool) {
         let state = &mut *self.state.lock();
-        if room_was_left && !matches!(state.rule.kind(), Kind::Rate(rate) if rate.is_quota()) {
+        if room_was_left && !state.is_quota() {
             state.permits.values_mut().for_each(|pocket| pocket.owed = 0);
         }
         self.list_if_due(state);
@@ -319,6 +322,19 @@ impl State {
     /// Whether its own calls use nothing up, and only need the count to have room.
     fn only_looks(&self) -> bool {
         !matches!(self.rule.kind(), Kind::Rate(rate) if rate.counting.related.is_none())
+    }
+
+    fn is_quota(&self) -> bool {
+        matches!(self.rule.kind(), Kind::Rate(rate) if rate.is_quota())
+    }
+
+    /// In a long outage no pocket is ever settled, so passing keys would fill the table.
+    fn forget_idle_pockets(&mut self, now: u64) {
+        let is_quota = self.is_quota();
+        self.permits.retain(|_, pocket| pocket.is_recent(now) || (is_quota && pocket.owed > 0));
+        self.places.retain(|_, pocket| pocket.in_flight() > 0);
+        self.due_permits.retain(|slot| self.permits.contains_key(slot));
+        self.due_places.retain(|slot| self.places.contains_key(slot));
     }
 
     fn slot(&self, demand: &Demand) -> Slot {

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Allowance, IN_TOUCH, Member};
 use crate::clock::{MILLISECOND, SECOND};
-use crate::fleet::{HEARTBEAT, MAX_ASKS, Reply, Request, SILENT_AFTER};
+use crate::fleet::{HEARTBEAT, MAX_ASKS, Reply, Request};
 
 const TICK: u64 = 100 * MILLISECOND;
 /// A member that uses none of its rules still shows that it exists.
@@ -124,9 +124,8 @@ impl Member {
         for ((allowance, sent), answer) in round.allowances.iter().zip(&round.request.rules).zip(&reply.rules) {
             allowance.settle(sent, answer, now);
         }
-        let cut_off_at = self.0.cut_off_at.swap(IN_TOUCH, Relaxed);
-        if cut_off_at != IN_TOUCH || is_successor {
-            let room_was_left = is_successor || now.saturating_sub(cut_off_at) >= SILENT_AFTER;
+        let room_was_left = is_successor || self.is_silent(now);
+        if self.0.cut_off_at.swap(IN_TOUCH, Relaxed) != IN_TOUCH || is_successor {
             self.allowances().iter().for_each(|allowance| allowance.reconnect(room_was_left));
         }
     }

@@ -18,7 +18,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::allowance::Allowance;
-use super::Pool;
+use super::{Pool, SILENT_AFTER};
 use crate::bulkhead::Place;
 use crate::rate::{Denied, Grant, Usage};
 use crate::rule::Scope;
@@ -156,6 +156,11 @@ impl Member {
 
     fn is_cut_off(&self) -> bool {
         self.0.cut_off_at.load(Relaxed) != IN_TOUCH
+    }
+
+    /// Whether it has been cut off for so long that the pool is leaving room for its shares.
+    fn is_silent(&self, now: u64) -> bool {
+        now.saturating_sub(self.0.cut_off_at.load(Relaxed)) >= SILENT_AFTER
     }
 
     fn cut_off(&self) {

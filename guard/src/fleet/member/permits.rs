@@ -212,8 +212,11 @@ impl Permits {
         if self.is_unsettled() {
             self.due.raise();
         }
-        let is_recent = self.last_call.is_some_and(|call| now < call + KEPT_IDLE);
-        is_recent || self.permits > 0 || self.due != Due::No
+        self.is_recent(now) || self.permits > 0 || self.due != Due::No
+    }
+
+    pub fn is_recent(&self, now: u64) -> bool {
+        self.last_call.is_some_and(|call| now < call + KEPT_IDLE)
     }
 
     pub fn ask(&mut self, priority: Priority, key: Option<CompactString>, prefetch: bool, now: u64) -> PermitAsk {
