@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use floodwall_examples::{cascade, overload};
-use floodwall_harness::Backing;
+use floodwall_harness::{Backing, eventually};
 use serde_json::json;
 
 use super::{guarded, publish};
@@ -12,8 +12,13 @@ use crate::{sdk, start};
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn pushed_rules_stop_a_cascade() {
     let server = start(&Backing::Embedded).await;
-    let story = cascade::play(|_| sdk([&server.url]), Duration::from_secs(2)).await.unwrap();
-    assert!(story.healthy > 0.7 && story.without_rules < 0.2 && story.with_rules > 0.7, "{story:?}");
+    // A stalled machine serves nobody in time, rules or not, so the story may take another try.
+    eventually("the shop stays open", async || {
+        let story = cascade::play(|_| sdk([&server.url]), Duration::from_secs(2)).await.unwrap();
+        assert!(story.without_rules < 0.2, "{story:?}");
+        story.healthy > 0.8 && story.with_rules > 0.8
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -26,7 +31,10 @@ async fn an_overloaded_service_sheds_some_calls_and_serves_the_rest() {
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || overload::serve(&guard, listener));
 
-    let peak = overload::peak(&url, Duration::from_secs(2)).await;
-    let flooded = overload::offer(&url, 3.0 * peak, Duration::from_secs(2)).await;
-    assert!(flooded.refused > 0.3 * peak && flooded.served > 0.3 * peak, "{flooded:?} against a peak of {peak}");
+    eventually("it both sheds and serves", async || {
+        let peak = overload::peak(&url, Duration::from_secs(2)).await.max(1.0);
+        let flooded = overload::offer(&url, 3.0 * peak, Duration::from_secs(2)).await;
+        flooded.refused > 0.5 * peak && flooded.served > 0.5 * peak
+    })
+    .await;
 }

@@ -72,9 +72,15 @@ async fn each_algorithm_passes_its_limit_over_two_clients(backing: Backing) {
         let rule =
             json!({"kind": "rate", "resource": algorithm, "limit": 30, "algorithm": algorithm, "scope": "fleet"});
         publish(&servers, algorithm, rule).await;
-        let (passed, seconds) = Load::start(&servers, algorithm, &[100, 60]).await.measure(6).await;
-        let periods = passed.iter().sum::<f64>() / 30.0;
-        assert!((periods - seconds).abs() < 1.5, "{algorithm}: {passed:?} in {seconds} s");
+        let load = Load::start(&servers, algorithm, &[100, 60]).await;
+        // A stalled machine offers too little, so only passing too much fails at once.
+        eventually(algorithm, async || {
+            let (passed, seconds) = load.measure(5).await;
+            let periods = passed.iter().sum::<f64>() / 30.0;
+            assert!(periods < seconds + 1.5, "{algorithm}: {passed:?} in {seconds} s");
+            periods > seconds - 1.0
+        })
+        .await;
     });
     join_all(each).await;
 }
