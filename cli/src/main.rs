@@ -2,6 +2,7 @@
 
 mod backup_file;
 mod commands;
+mod demo;
 mod exit;
 mod offline;
 mod output;
@@ -28,6 +29,8 @@ struct Arguments {
 enum Command {
     /// Run a server: gRPC, REST and the dashboard on one port.
     Serve(Box<serve::Options>),
+    /// Run a server and a small shop under load, to try the dashboard on. It leaves nothing behind.
+    Demo(demo::Options),
     #[command(flatten)]
     Remote(commands::Command),
     #[command(flatten)]
@@ -55,6 +58,7 @@ fn run(command: Command, matches: &clap::ArgMatches) -> anyhow::Result<ExitCode>
     let one_thread = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match command {
         Command::Serve(options) => tokio::runtime::Runtime::new()?.block_on(serve::run(*options))?,
+        Command::Demo(options) => tokio::runtime::Runtime::new()?.block_on(demo::run(options))?,
         Command::Remote(command) => {
             return one_thread()?.block_on(command.run(&remote::Remote::from_matches(matches)?));
         }

@@ -6,9 +6,11 @@ mod first_admin;
 mod options;
 mod progress;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use floodwall_access::{Access, Secret};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -23,9 +25,17 @@ use crate::output;
 const SETTLE_WITHIN: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(options: Options) -> Result<()> {
+    run_with(options, first_admin::chosen()?, async |_, _| std::future::pending().await).await
+}
+
+/// Serves until a signal comes or `companion` ends. That starts, with the server's URL, once calls are served.
+pub(crate) async fn run_with(
+    options: Options,
+    admin_token: Option<Secret>,
+    companion: impl AsyncFnOnce(Arc<Access>, String) -> Result<()>,
+) -> Result<()> {
     options.start_logging();
     allow_many_connections();
-    let admin_token = first_admin::chosen()?;
     let (port, data_dir) = (options.open_port().await?, &options.store.data_dir);
     let address = options.address(&port)?;
     let url = address.url.clone();
@@ -56,6 +66,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        ended = companion(server.access, url) => ended?,
         ended = &mut mirror => bail!("the mirror stopped: {ended:?}"),
         ended = &mut serving => bail!("the listener stopped: {ended:?}"),
         Some(ended) = rooms.join_next() => bail!("a background task stopped: {ended:?}"),
