@@ -1,0 +1,109 @@
+//! Who gets in, over plain HTTP.
+
+use floodwall_harness::{ADMIN_TOKEN, Backing, Reply, Rest, Server, on_both_stores};
+use reqwest::Method;
+use serde_json::json;
+
+on_both_stores!(no_page_or_form_works_without_a_sign_in, a_role_sees_and_does_only_what_it_may);
+
+const PAGES: [&str; 13] = [
+    "",
+    "traffic",
+    "services",
+    "switches",
+    "rules",
+    "plans",
+    "configs",
+    "ids",
+    "stocks",
+    "audit",
+    "servers",
+    "search",
+    "switch?name=reviews",
+];
+const TOGGLE: &str = "switch/toggle?name=reviews&degraded=true";
+
+struct Session {
+    rest: Rest,
+    cookie: String,
+}
+
+impl Session {
+    fn none(server: &Server) -> Self {
+        Self { rest: Rest::anonymous(&server.url), cookie: "other=1".into() }
+    }
+
+    async fn of(server: &Server, token: &str) -> Self {
+        let reply = Self::none(server).post(&format!("sign-in?token={token}")).await;
+        let cookie = reply.header("set-cookie").unwrap();
+        assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Lax") && !cookie.contains(token), "{cookie}");
+        Self { cookie: cookie.split(';').next().unwrap().into(), ..Self::none(server) }
+    }
+
+    fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
+        self.rest.request(method, &format!("//{path}")).header("cookie", &self.cookie)
+    }
+
+    async fn get(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path)).await
+    }
+
+    async fn post(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::POST, path).header("floodwall-script", "1")).await
+    }
+}
+
+async fn no_page_or_form_works_without_a_sign_in(backing: Backing) {
+    let server = crate::start(&backing).await;
+    let stranger = Session::none(&server);
+    for path in PAGES.into_iter().chain(["tokens", "rule/edit", "no-such-page", "assets/other.js"]) {
+        let reply = stranger.get(path).await;
+        assert!(reply.status == 303 && reply.body.is_empty(), "{path}: {reply:?}");
+        assert!(reply.header("location").unwrap().starts_with("/sign-in"));
+    }
+    assert_eq!(stranger.post(TOGGLE).await.status, 401);
+    assert_eq!(stranger.post("sign-in?token=not-a-token-at-all").await.status, 401);
+    let policy = stranger.get("sign-in").await.header("content-security-policy").unwrap().to_owned();
+    assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
+
+    // Another site can make the browser send the cookie, but not the script's header.
+    let admin = Session::of(&server, ADMIN_TOKEN).await;
+    assert_eq!(Reply::to(admin.request(Method::POST, TOGGLE)).await.status, 403);
+    assert_eq!(admin.get(TOGGLE).await.status, 405);
+    server.admin.get("/switches/reviews").await.problem(404);
+    admin.post(TOGGLE).await.ok();
+    assert_eq!(server.admin.get("/switches/reviews").await.ok()["degraded"], true);
+
+    admin.post("sign-out").await.ok();
+    assert_eq!(admin.get("switches").await.status, 303);
+}
+
+async fn a_role_sees_and_does_only_what_it_may(backing: Backing) {
+    let server = crate::start(&backing).await;
+    server.admin.put("/switches/reviews", json!({"degraded": false})).await.ok();
+    server.admin.put("/switches/own?namespace=team", json!({"degraded": false})).await.ok();
+    let viewer = Session::of(&server, &server.token("viewer").await).await;
+    for path in PAGES {
+        let page = viewer.get(path).await;
+        assert_eq!(page.status, 200, "{path}");
+        let controls = ["role=\"switch\"", "aria-haspopup", "/edit", "/tokens"];
+        assert_eq!(controls.iter().find(|control| page.text().contains(**control)), None, "{path}");
+    }
+    assert_eq!(
+        [viewer.get("tokens").await, viewer.get("rule/edit").await, viewer.post(TOGGLE).await]
+            .map(|reply| reply.status),
+        [403; 3]
+    );
+
+    let made =
+        server.admin.post("/tokens", json!({"name": "team", "role": "operator", "namespace": "team"})).await.ok();
+    let bound = Session::of(&server, made["token"].as_str().unwrap()).await;
+    for path in PAGES {
+        assert_eq!(bound.get(path).await.status, 200, "{path}");
+    }
+    let switches = bound.get("switches").await.text();
+    assert!(switches.contains("aria-label=\"own\"") && !switches.contains("reviews"));
+    assert_eq!(bound.get("switches?namespace=default").await.status, 403);
+    server.admin.delete("/tokens/team").await.ok();
+    assert_eq!(bound.get("switches").await.status, 303);
+}
