@@ -57,7 +57,9 @@ impl Roll {
             }
         }
         self.servers = self.servers.max(*servers);
-        let share = 1.0 / f64::from(self.members().max(1));
+        let even = 1.0 / f64::from(self.members().max(1));
+        // While others are awaited no share may grow, or the first to show up would be given the whole limit.
+        let share = if now < self.awaited_until && asked.share > 0.0 { even.min(asked.share) } else { even };
         if let Some(seat) = self.seats.get_mut(member) {
             *seat = Seat { heard: now, share, servers: *servers };
         }
@@ -91,5 +93,19 @@ impl Roll {
             }
         }
         self.reviewed_until = now + ROUND;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_to_reach_a_new_owner_keeps_its_share_while_the_others_are_awaited() {
+        let mut roll = Roll::new(GONE_AFTER);
+        let (request, asked) = (Request::default(), RuleRequest { share: 0.25, ..RuleRequest::default() });
+        assert_eq!(roll.hear(&request, &asked, false, 0), 0.25);
+        assert_eq!(roll.hear(&request, &asked, true, GONE_AFTER - 1), 0.25);
+        assert_eq!(roll.hear(&request, &asked, true, GONE_AFTER), 1.0);
     }
 }
