@@ -1,0 +1,224 @@
+//! Servers and their store, with a proxy on every path between two parties, and how each fault is done to them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fastrand::Rng;
+use floodwall_harness::{
+    Backing, Etcd, FakeClock, Launch, Output, Process, Proxy, Server, Signal, eventually, free_port,
+};
+use futures_util::future::join_all;
+use reqwest::Method;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use tokio::time::sleep;
+
+use crate::etcd_admin;
+use crate::fault::Fault;
+
+/// So few IDs that two issuers on one machine ID would soon meet, and so few machine IDs that each is used again.
+const ID_LAYOUT: &str = "tick=100ms,machine_bits=5,sequence_bits=7";
+/// A write past the file size limit then fails, as on a full disk, and does not end the process.
+const IGNORING_XFSZ: [&str; 4] = ["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Store {
+    Embedded,
+    Etcd,
+}
+
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) server: Server,
+    clock: FakeClock,
+    to_store: Vec<Proxy>,
+    from_peers: Proxy,
+    /// One for each application.
+    from_clients: Vec<Proxy>,
+    /// Any other end of its process is a crash.
+    may_be_down: bool,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) nodes: Vec<Node>,
+    etcd: Option<Etcd>,
+    in_force: BTreeSet<Fault>,
+}
+
+/// A process that has ended has no ID left to signal.
+fn signal(process: &mut Process, signal: Signal) {
+    if process.ended().is_none() {
+        process.signal(signal);
+    }
+}
+
+fn limit_file_size(process: &mut Process, bytes: Option<u64>) {
+    if process.ended().is_none() {
+        let limit = Rlimit { current: bytes, maximum: None };
+        prlimit(Pid::from_raw(process.id().cast_signed()), Resource::Fsize, limit).unwrap();
+    }
+}
+
+fn revive(process: &mut Process) {
+    signal(process, Signal::CONT);
+    if process.ended().is_some() {
+        process.respawn(|_| {});
+    }
+}
+
+impl Node {
+    async fn start(number: usize, store_urls: &[String], applications: usize) -> Self {
+        let (name, listen, clock) =
+            (format!("server-{number}"), format!("127.0.0.1:{}", free_port()), FakeClock::new());
+        let (url, to_store) = (format!("http://{listen}"), join_all(store_urls.iter().map(|url| Proxy::to(url))).await);
+        let (from_peers, from_clients) = (Proxy::to(&url).await, join_all((0..applications).map(|_| Proxy::to(&url))));
+        let binary = std::env::var("FLOODWALL_FAULT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_floodwall").into());
+        let mut launch = clock
+            .govern(Launch::new(binary, &Backing::Embedded).through(&IGNORING_XFSZ))
+            // Reading the offset once a second, and not at each look at the clock, is far cheaper.
+            .env("FAKETIME_NO_CACHE", "0")
+            .env("FAKETIME_CACHE_DURATION", "1")
+            .env("FLOODWALL_NODE", &name)
+            .env("FLOODWALL_LISTEN", &listen)
+            .env("FLOODWALL_ADVERTISE", &from_peers.url)
+            .env("FLOODWALL_ID_LAYOUT", ID_LAYOUT);
+        if !to_store.is_empty() {
+            let urls: Vec<_> = to_store.iter().map(|proxy| proxy.url.as_str()).collect();
+            launch = launch.env("FLOODWALL_ETCD", &urls.join(","));
+        }
+        let (server, from_clients) = (launch.start().await, from_clients.await);
+        Self { name, server, clock, to_store, from_peers, from_clients, may_be_down: false }
+    }
+
+    fn kill(&mut self) {
+        self.may_be_down = true;
+        self.server.process.kill();
+    }
+
+    async fn stop(&mut self) {
+        self.may_be_down = true;
+        signal(&mut self.server.process, Signal::TERM);
+        self.server.process.wait().await;
+    }
+
+    async fn heal(&mut self) {
+        self.to_store.iter().chain(&self.from_clients).chain([&self.from_peers]).for_each(Proxy::restore);
+        self.clock.set(0.0);
+        limit_file_size(&mut self.server.process, None);
+        // One that was started during the fault may yet give up on its store.
+        eventually("the server is ready", async || {
+            let ended = self.server.process.ended();
+            assert!(self.may_be_down || ended.is_none(), "{} has crashed: {ended:?}", self.name);
+            revive(&mut self.server.process);
+            crate::load::status_of(self.server.admin.request(Method::GET, "//readyz")).await == Ok(200)
+        })
+        .await;
+        self.may_be_down = false;
+    }
+}
+
+impl Cluster {
+    pub(crate) async fn start(store: Store, applications: usize) -> Self {
+        let (etcd, size) = match store {
+            Store::Embedded => (None, 1),
+            Store::Etcd => (Some(Etcd::start(3, &[etcd_admin::QUOTA_FLAG]).await), 3),
+        };
+        let urls = etcd.as_ref().map_or(&[][..], |etcd| &etcd.urls);
+        let nodes = join_all((0..size).map(|number| Node::start(number, urls, applications))).await;
+        Self { nodes, etcd, in_force: BTreeSet::new() }
+    }
+
+    /// Where one application reaches the servers.
+    pub(crate) fn urls_for(&self, application: usize) -> Vec<String> {
+        self.nodes.iter().map(|node| node.from_clients[application].url.clone()).collect()
+    }
+
+    /// Does `fault` to a victim that `random` picks. It lasts until [`Self::heal`].
+    pub(crate) async fn strike(&mut self, fault: Fault, random: &mut Rng) {
+        self.in_force.insert(fault);
+        let (victim, application) =
+            (random.usize(..self.nodes.len()), random.usize(..self.nodes[0].from_clients.len()));
+        let node = &mut self.nodes[victim];
+        match fault {
+            Fault::ServerStopped => node.stop().await,
+            Fault::ServerKilled => node.kill(),
+            Fault::AllServersKilled => self.nodes.iter_mut().for_each(Node::kill),
+            Fault::ServerPaused => signal(&mut node.server.process, Signal::STOP),
+            Fault::ServerIsolated => node.to_store.iter().chain([&node.from_peers]).for_each(Proxy::cut),
+            Fault::Compaction => node.to_store.iter().for_each(Proxy::cut),
+            Fault::StoreTrafficDropped => node.to_store.iter().for_each(Proxy::drop_silently),
+            Fault::StoreRepliesLost => node.to_store.iter().for_each(Proxy::lose_replies),
+            Fault::PeerTrafficDropped => node.from_peers.drop_silently(),
+            Fault::RepliesLost => node.from_clients.iter().for_each(Proxy::lose_replies),
+            Fault::ClientCutOff => self.nodes.iter().for_each(|node| node.from_clients[application].cut()),
+            Fault::ClientTrafficDropped => {
+                self.nodes.iter().for_each(|node| node.from_clients[application].drop_silently());
+            }
+            // Some limits let a commit write part of its pages.
+            Fault::DiskFull => limit_file_size(&mut node.server.process, Some(random.u64(..128 << 10))),
+            Fault::ClockStepped => node.clock.set(random.choice([-900.0, -10.0, -0.1, 0.5, 10.0, 900.0]).unwrap()),
+            Fault::RestartWithClockBehind => {
+                node.kill();
+                node.clock.set(random.choice([-0.5, -1.5, -10.0, -900.0]).unwrap());
+                node.server.process.respawn(|_| {});
+            }
+            _ => strike_etcd(self.etcd.as_mut().unwrap(), fault, random).await,
+        }
+    }
+
+    /// Ends every fault, and waits until all servers are ready.
+    pub(crate) async fn heal(&mut self) {
+        let faults = std::mem::take(&mut self.in_force);
+        if let Some(etcd) = &mut self.etcd {
+            etcd.members.iter_mut().for_each(revive);
+            etcd_admin::wait_for_quorum(etcd).await;
+            if faults.contains(&Fault::EtcdQuota) {
+                etcd_admin::make_room(etcd).await;
+            } else if faults.contains(&Fault::Compaction) {
+                // Last, so that the server which is cut off has missed as much as it can.
+                etcd_admin::compact(etcd).await;
+            }
+        }
+        join_all(self.nodes.iter_mut().map(Node::heal)).await;
+    }
+
+    /// Takes a backup in the way of `fault`, lets `forgotten` pass, and goes back to the backup.
+    pub(crate) async fn go_back(&mut self, fault: Fault, forgotten: Duration) {
+        if fault == Fault::EtcdRestored {
+            let etcd = self.etcd.as_mut().unwrap();
+            etcd.save().await;
+            // The servers take a moment to write again, and without writes there is nothing to lose.
+            for node in &self.nodes {
+                crate::operator::barrier(&node.server.admin).await;
+            }
+            sleep(forgotten).await;
+            return etcd.go_back().await;
+        }
+        let folder = self.nodes[0].server.process.folder().to_owned();
+        let command = |server: &Server, verb| {
+            let mut command = server.command(&[verb, "backup"]);
+            command.current_dir(&folder).envs(self.etcd.iter().map(|etcd| ("FLOODWALL_ETCD", etcd.urls.join(","))));
+            command
+        };
+        Output::of(command(&self.nodes[0].server, "backup")).await.ok();
+        sleep(forgotten).await;
+        join_all(self.nodes.iter_mut().map(Node::stop)).await;
+        Output::of(command(&self.nodes[0].server, "restore")).await.ok();
+    }
+}
+
+async fn strike_etcd(etcd: &mut Etcd, fault: Fault, random: &mut Rng) {
+    match fault {
+        Fault::EtcdQuota => etcd_admin::fill(etcd).await,
+        Fault::LeasesRevoked => etcd_admin::revoke_every_lease(etcd).await,
+        Fault::EtcdLeaderKilled | Fault::EtcdLeaderPaused => {
+            let leader = etcd_admin::leader(etcd).await;
+            let member = &mut etcd.members[leader];
+            if fault == Fault::EtcdLeaderKilled { member.kill() } else { signal(member, Signal::STOP) }
+        }
+        Fault::EtcdQuorumLost => {
+            let survivor = random.usize(..3);
+            [1, 2].into_iter().for_each(|offset| etcd.members[(survivor + offset) % 3].kill());
+        }
+        _ => unreachable!("{fault:?} is not done to etcd"),
+    }
+}

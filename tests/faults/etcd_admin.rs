@@ -1,0 +1,103 @@
+//! What an operator can do to etcd, through its JSON gateway.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use floodwall_harness::{Etcd, Rest, eventually};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+/// Several times what a trial writes, and quick to fill.
+pub(crate) const QUOTA_FLAG: &str = "--quota-backend-bytes=33554432";
+/// `ballast`, which lies outside Floodwall's prefix.
+const BALLAST: &str = "YmFsbGFzdA==";
+
+/// The reply, which may be an error's, or null if there is none.
+async fn ask(url: &str, method: &str, body: &Value) -> Value {
+    let request = Rest::anonymous(url).request(Method::POST, &format!("//v3/{method}"));
+    let reply = async { request.timeout(Duration::from_secs(10)).json(body).send().await?.json().await };
+    reply.await.unwrap_or_default()
+}
+
+/// Asks until it works, since an election may be under way.
+async fn insist(url: &str, method: &str, body: Value) -> Value {
+    let mut reply = Value::Null;
+    eventually(method, async || {
+        reply = ask(url, method, &body).await;
+        reply.is_object() && reply.get("error").is_none() && reply.get("code").is_none()
+    })
+    .await;
+    reply
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Waits until every member serves reads through a leader. Unlike `/health`, that holds during an alarm too.
+pub(crate) async fn wait_for_quorum(etcd: &Etcd) {
+    for url in &etcd.urls {
+        insist(url, "kv/range", json!({"key": "AA=="})).await;
+    }
+}
+
+/// Which member leads.
+pub(crate) async fn leader(etcd: &Etcd) -> usize {
+    let mut found = None;
+    eventually("etcd has a leader", async || {
+        for (member, url) in etcd.urls.iter().enumerate() {
+            let status = ask(url, "maintenance/status", &json!({})).await;
+            found = found
+                .or((status["leader"].is_string() && status["leader"] == status["header"]["member_id"])
+                    .then_some(member));
+        }
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
+
+pub(crate) async fn revoke_every_lease(etcd: &Etcd) {
+    let listed = insist(&etcd.urls[0], "lease/leases", json!({})).await;
+    assert_ne!(items(&listed["leases"]).count(), 0);
+    for lease in items(&listed["leases"]) {
+        // It may have ended meanwhile.
+        ask(&etcd.urls[0], "lease/revoke", lease).await;
+    }
+}
+
+/// Writes until etcd raises its alarm, and takes no more.
+pub(crate) async fn fill(etcd: &Etcd) {
+    let put = json!({"key": BALLAST, "value": BASE64_STANDARD.encode(vec![0; 1 << 20])});
+    eventually("etcd is full", async || {
+        ask(&etcd.urls[0], "kv/put", &put).await.to_string().contains("space exceeded")
+    })
+    .await;
+}
+
+pub(crate) async fn compact(etcd: &Etcd) {
+    let now = insist(&etcd.urls[0], "kv/deleterange", json!({"key": BALLAST})).await;
+    ask(&etcd.urls[0], "kv/compaction", &json!({"revision": now["header"]["revision"], "physical": true})).await;
+}
+
+/// Recovers from [`fill`], as etcd's manual says to.
+pub(crate) async fn make_room(etcd: &Etcd) {
+    eventually("etcd has room", async || {
+        compact(etcd).await;
+        for url in &etcd.urls {
+            insist(url, "maintenance/defragment", json!({})).await;
+        }
+        let raised = insist(&etcd.urls[0], "maintenance/alarm", json!({"action": "GET"})).await;
+        for alarm in items(&raised["alarms"]) {
+            let disarm = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": alarm["alarm"]});
+            insist(&etcd.urls[0], "maintenance/alarm", disarm).await;
+        }
+        for url in &etcd.urls {
+            if ask(url, "kv/put", &json!({"key": BALLAST})).await.get("header").is_none() {
+                return false;
+            }
+        }
+        true
+    })
+    .await;
+}
