@@ -92,7 +92,8 @@ impl Assembly {
         let ids = features::ids::add(&mut self, &options.ids);
         let registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);
-        let (_, traffic) = features::traffic::add(&mut self, &documents, &options.limits);
+        let (limits, traffic) = features::traffic::add(&mut self, &documents, &options.limits);
+        features::bridges::add(&mut self, &registry, &documents, &limits);
         let stocks = features::stock::add(&mut self);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);

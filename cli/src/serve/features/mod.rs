@@ -1,5 +1,6 @@
 //! Each feature's share of the wiring.
 
+pub(super) mod bridges;
 pub(super) mod documents;
 pub(super) mod ids;
 pub(super) mod registry;
