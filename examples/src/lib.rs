@@ -1,6 +1,7 @@
 //! Small services built on the Floodwall SDK.
 
 pub mod cascade;
+pub mod flash_sale;
 pub mod overload;
 pub mod shop;
 mod visitors;
