@@ -39,3 +39,13 @@ from_conda() {
     [ -d "$tools/conda/conda-meta" ] || verb=create
     micromamba "$verb" -y -q -p "$tools/conda" -c conda-forge "$2" || exit
 }
+
+# from_pypi REQUIREMENTS. Makes `python3` that of an environment which has them.
+from_pypi() {
+    if [ ! -x "$tools/python/bin/pip" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv python3-venv
+        python3 -m venv "$tools/python"
+    fi
+    export PATH=$tools/python/bin:$PATH
+    python3 -m pip install -q --disable-pip-version-check -r "$1"
+}

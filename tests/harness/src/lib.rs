@@ -3,6 +3,7 @@
 
 mod browser;
 mod certificates;
+mod consul;
 mod etcd;
 mod fake_clock;
 mod process;
@@ -13,6 +14,7 @@ mod wait;
 
 pub use browser::Browser;
 pub use certificates::Certificates;
+pub use consul::start_consul;
 pub use etcd::Etcd;
 pub use fake_clock::FakeClock;
 pub use process::{Process, Signal, free_port};
