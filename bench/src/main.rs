@@ -3,6 +3,7 @@
 mod allocations;
 mod balance;
 mod bare;
+mod bridges;
 mod dashboard;
 mod documents;
 mod endurance;
@@ -45,6 +46,7 @@ enum Group {
     Traffic,
     Stock,
     Dashboard,
+    Bridges,
 }
 
 fn main() -> Result<()> {
@@ -66,6 +68,7 @@ fn main() -> Result<()> {
                 Group::Documents => documents::run(&stage).await?,
                 Group::Traffic => traffic::run(&stage).await?,
                 Group::Dashboard => dashboard::run(&stage).await?,
+                Group::Bridges => bridges::run(&stage).await?,
                 Group::Stock => stock::run(&stage).await?,
             }
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use floodwall_harness::{Process, eventually, free_port};
+use floodwall_harness::{Process, eventually, free_port, start_consul};
 use http::{HeaderValue, Method, Request, header};
 use http_body_util::Full;
 
@@ -50,14 +50,8 @@ impl Peer {
     }
 
     pub(crate) async fn consul() -> Result<Self> {
-        let [http, server, serf] = [(); 3].map(|()| free_port());
-        let mut command = on_server_core("consul");
-        command.args(["agent", "-server", "-bootstrap-expect=1", "-node=n1", "-data-dir=data", "-log-level=warn"]);
-        command.args(["-bind=127.0.0.1", "-client=127.0.0.1", "-hcl"]).arg(format!(
-            "disable_update_check=true ports{{http={http} server={server} serf_lan={serf} serf_wan=-1 dns=-1 grpc=-1}} \
-             limits{{http_max_conns_per_client=20000}} performance{{raft_multiplier=1}}"
-        ));
-        let peer = Self { name: "Consul", process: Process::spawn(command), url: format!("http://127.0.0.1:{http}") };
+        let (process, url) = start_consul(on_server_core("consul")).await;
+        let peer = Self { name: "Consul", process, url };
         let write = || load::request(Method::PUT, "/v1/kv/ready", "yes");
         eventually("Consul keeps a write", async || peer.keeps(write(), "/v1/kv/ready?raw").await.unwrap_or(false))
             .await;
