@@ -129,6 +129,14 @@ impl Meter {
         }
     }
 
+    /// Undoes a [`Meter::spend`] of just now.
+    pub fn refund_latest(&self, permits: f64, now: u64) {
+        match self {
+            Self::Bucket(bucket) => bucket.refund(permits),
+            Self::Window(window) => window.give_back(round_by_chance(permits), window.lapse_of(now)),
+        }
+    }
+
     pub fn set_used(&self, permits: f64, now: u64) {
         match self {
             Self::Bucket(bucket) => bucket.set_used(permits, now),

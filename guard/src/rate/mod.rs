@@ -94,7 +94,8 @@ impl Limiter {
 
     /// A limiter for an edited rule, in which what this one has used stays used.
     pub fn changed_to(&self, rate: &Rate) -> Self {
-        Self::build(rate, self.clock.clone(), Some(&self.meters), self.emptied_at)
+        // Under a long period, a takeover of hours ago would still leave every new key short.
+        Self::build(rate, self.clock.clone(), Some(&self.meters), self.emptied_at.filter(|_| !rate.is_quota()))
     }
 
     /// Takes all the permits asked for, or none.

@@ -125,7 +125,7 @@ impl Window {
         }
     }
 
-    fn lapse_of(&self, now: u64) -> u64 {
+    pub fn lapse_of(&self, now: u64) -> u64 {
         now + self.per - self.phase.map_or(0, |phase| (now + phase) % self.per)
     }
 

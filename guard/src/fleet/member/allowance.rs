@@ -15,7 +15,7 @@ use crate::bulkhead::Place;
 use crate::clock::SECOND;
 use crate::counters::short_key;
 use crate::fleet::{RuleReply, RuleRequest};
-use crate::rate::{Demand, Limiter, Usage};
+use crate::rate::{Demand, Denied, Limiter, Usage};
 use crate::rule::Kind;
 use crate::{Priority, Rule};
 
@@ -92,7 +92,9 @@ impl Allowance {
         }
         let (slot, share) = (state.slot(&demand), self.share(state));
         let alone = cut_off || state.share == Some(0.0);
-        let demand = Demand { key: slot.1.as_deref(), ..demand };
+        if let Some(denied) = state.refuses_outright(&slot, demand, now) {
+            return Decision::Denied(denied);
+        }
         let State { rule, mirror, permits, places, due_permits, due_places, .. } = state;
         let decision = match rule.kind() {
             Kind::Concurrency(rule) if rule.counting.related.is_none() && !self.member.is_server() => {
@@ -147,6 +149,10 @@ impl Allowance {
         } else if receipt != FROM_POCKET && receipt != ON_CREDIT {
             self.member.0.pool.read().iter().for_each(|pool| pool.give_back(&self.name, demand, receipt));
         } else if let Some(pocket) = state.permits.get_mut(&slot) {
+            if let (ON_CREDIT, Some(mirror)) = (receipt, &state.mirror) {
+                let (weight, now) = (demand.cost as f64 / pocket.credit_share, self.member.clock().now());
+                mirror.with(demand.key, now, |meter| meter.refund_latest(weight, now));
+            }
             pocket.give_back(demand.cost, receipt, self.member.is_server());
             state.due_permits.extend(pocket.became_due().then_some(slot));
             self.list_if_due(state);
@@ -335,6 +341,15 @@ impl State {
         self.places.retain(|_, pocket| pocket.in_flight() > 0);
         self.due_permits.retain(|slot| self.permits.contains_key(slot));
         self.due_places.retain(|slot| self.places.contains_key(slot));
+    }
+
+    /// What must not reach a pocket: a cost that never fits would swell its forecast, and the pocket that keys share
+    /// would free one that is over its limit.
+    fn refuses_outright(&self, slot: &Slot, demand: Demand, now: u64) -> Option<Denied> {
+        let is_crowded_out = demand.key.is_some() && slot.1.is_none();
+        let mirror = self.mirror.as_ref().filter(|_| is_crowded_out || demand.cost > 1)?;
+        let denied = mirror.peek(Demand { may_wait: true, ..demand }, now).err()?;
+        (is_crowded_out || denied == Denied::NeverFits).then_some(denied)
     }
 
     fn slot(&self, demand: &Demand) -> Slot {

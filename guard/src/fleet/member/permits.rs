@@ -51,6 +51,8 @@ pub(super) struct Permits {
     next_turn: u64,
     spacing: u64,
     pub owed: u64,
+    /// The share by which the last call on credit was charged to the mirror.
+    pub credit_share: f64,
     unused: u64,
 
     /// Each with its cost. The first `asked_for` are in the request that is under way.
@@ -96,13 +98,6 @@ impl Permits {
 
     fn take_without_permits(&mut self, terms: &Terms, demand: Demand, now: u64) -> Decision {
         let in_round = self.is_busy && now < self.rest_until + LONGEST_REST;
-        if !terms.alone && demand.cost == self.refused_cost && now < self.rest_until {
-            return self.refusal(now);
-        }
-        let verdict = terms.mirror.map(|mirror| mirror.peek(Demand { may_wait: true, ..demand }, now));
-        if verdict == Some(Err(Denied::NeverFits)) {
-            return Decision::Denied(Denied::NeverFits);
-        }
         if terms.alone || self.waiters.len() >= MOST_WAITERS {
             terms.member.0.judged_alone.fetch_add(1, Relaxed);
             return self.take_on_credit(terms, demand, terms.share, now);
@@ -132,6 +127,7 @@ impl Permits {
 
     /// Judges a call by the mirror, as if it stood for the calls of `1 / share` members.
     fn take_on_credit(&mut self, terms: &Terms, demand: Demand, share: f64, now: u64) -> Decision {
+        self.credit_share = share;
         let grant = |wait| Decision::Permit(Grant { wait, receipt: ON_CREDIT });
         let (Some(mirror), Kind::Rate(rate)) = (terms.mirror, terms.kind) else {
             let has_room =

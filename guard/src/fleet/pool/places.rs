@@ -73,13 +73,16 @@ impl PlaceCount {
 
     pub fn answer(&mut self, member: &str, ask: &PlaceAsk, share: f64, open: f64, now: u64) -> PlaceAnswer {
         let (held, need, priority) = (ask.held.min(MOST_PLACES), ask.need.min(MOST_PLACES), ask.priority);
-        let is_full =
-            self.holdings.len() >= self.rule.counting.max_keys() + usize::from(self.holdings.contains_key(&None));
+        let counting = &self.rule.counting;
+        let is_full = self.holdings.len() >= counting.max_keys() + usize::from(self.holdings.contains_key(&None));
+        let has_own_limit = |key| counting.key_limits.as_ref().is_some_and(|limits| limits.contains_key(key));
         let is_own = |holding: &Holding| holding.member == member && holding.priority == priority;
         let gives_back = self.holdings.get(&ask.key).into_iter().flatten().any(|it| is_own(it) && it.held > held);
         match self.holdings.get_mut(&ask.key) {
             Some(holdings) => holdings.retain(|holding| !is_own(holding)),
-            None if is_full && ask.key.is_some() => return PlaceAnswer { allowed: 0 },
+            None if is_full && ask.key.as_ref().is_some_and(|key| !has_own_limit(key)) => {
+                return PlaceAnswer { allowed: 0 };
+            }
             None => {}
         }
         let (room, mut free) = self.room(&ask.key, priority, open, now);
