@@ -112,8 +112,9 @@ pub(in crate::pages) fn written(visit: &Visit, before: &Document, after: &Docume
     };
     // Undoing must not turn a timed change into a lasting one.
     let left = before.describe().revert_at.map(|at| format!("{}s", (at - Utc::now()).num_seconds().max(1)));
+    let timer = if left.is_some() && after.describe().revert_at.is_none() { " Its timer is cancelled." } else { "" };
     let undo = Form::button(back.with("revert_after", left.unwrap_or_default()), "Undo")
         .hidden("revision", after.live.revision);
-    let message = Element::new("p", format!("{} {outcome}.", titled(address)));
+    let message = Element::new("p", format!("{} {outcome}.{timer}", titled(address)));
     Done::saying(html![message, after.staged.is_none().then_some(undo)])
 }

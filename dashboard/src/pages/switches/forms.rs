@@ -44,8 +44,8 @@ pub(super) async fn ask(visit: Visit) -> Result<Page, Problem> {
             form.hidden("revision", Revision::ZERO).field(Field::text("name", "Name").required().wide()),
         ),
     };
-    // From a list, the form stands in for the toggle.
-    let degraded = switch.degraded != visit.fields.has("flip");
+    // From a list, the form stands in for the toggle, and like it says which state it wants.
+    let degraded = visit.fields.optional("degraded")?.unwrap_or(switch.degraded);
     let form = form.fields([
         Field::choice("degraded", "State", [("false", "Normal"), ("true", "Degraded")]).value(degraded),
         Field::text("percent", "For this percentage of keys").maybe(switch.percent).placeholder("100"),

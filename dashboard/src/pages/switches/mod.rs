@@ -68,7 +68,7 @@ pub(super) async fn degrade_controls(visit: &Visit, resource: &str) -> Result<Ht
         let is_named_after = !name[resource.len()..].starts_with(char::is_alphanumeric);
         if is_named_after && !state_of(&*visit.document_named(Kind::Switch, &name)?).degraded {
             controls.push(
-                visit.control(&visit.url_of("/switch/edit", &name).with("flip", true), &format!("Degrade {name}")),
+                visit.control(&visit.url_of("/switch/edit", &name).with("degraded", true), &format!("Degrade {name}")),
             );
         }
     }
@@ -105,7 +105,7 @@ async fn list(visit: Visit) -> Result<Page, Problem> {
             state,
             when(usage.map(|usage| usage.last_read)),
             when(usage.and_then(|usage| usage.last_exercised)),
-            visit.control(&visit.url_of("/switch/edit", name).with("flip", true), "Options"),
+            visit.control(&visit.url_of("/switch/edit", name).with("degraded", !switch.degraded), "Options"),
         ]
     });
     let start = "A switch tells your code to take its fallback. Those that code reads appear here by themselves.";
