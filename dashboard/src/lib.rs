@@ -9,6 +9,7 @@ mod fields;
 mod pages;
 mod routing;
 mod session;
+mod shared;
 mod ui;
 mod visit;
 
@@ -65,13 +66,14 @@ pub struct Rooms {
 struct Site {
     rooms: Rooms,
     cookies: Cookies,
+    readings: pages::Readings,
 }
 
 type Routes = Router<Arc<Site>>;
 
 /// The whole dashboard. Only signing in and the static files are open; any other path needs a sign-in.
 pub fn router(rooms: Rooms, cookies: Cookies) -> Router {
-    let site = Arc::new(Site { rooms, cookies });
+    let site = Arc::new(Site { rooms, cookies, readings: pages::Readings::default() });
     let closed = pages::routes().layer(DefaultBodyLimit::max(LARGEST_FORM));
     let closed = closed.layer(middleware::from_fn_with_state(site.clone(), session::require_sign_in));
     let all = closed.merge(session::routes()).merge(assets::routes());

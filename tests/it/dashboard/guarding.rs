@@ -74,6 +74,11 @@ async fn no_page_or_form_works_without_a_sign_in(backing: Backing) {
     admin.post(TOGGLE).await.ok();
     assert_eq!(server.admin.get("/switches/reviews").await.ok()["degraded"], true);
 
+    // A link that offers to degrade still does so once someone else has.
+    assert!(admin.get("switch/edit?name=reviews&degraded=true").await.text().contains("value=\"true\" selected"));
+    server.admin.put("/switches/reviews?revert_after=1h", json!({"degraded": false})).await.ok();
+    assert!(admin.post(TOGGLE).await.text().contains("Its timer is cancelled."));
+
     admin.post("sign-out").await.ok();
     assert_eq!(admin.get("switches").await.status, 303);
 }
@@ -104,6 +109,9 @@ async fn a_role_sees_and_does_only_what_it_may(backing: Backing) {
     let switches = bound.get("switches").await.text();
     assert!(switches.contains("aria-label=\"own\"") && !switches.contains("reviews"));
     assert_eq!(bound.get("switches?namespace=default").await.status, 403);
+    // A reading that another visitor has just got is no way round the permission.
+    assert_eq!(viewer.get("traffic").await.status, 200);
+    assert_eq!(bound.get("traffic?namespace=default").await.status, 403);
     server.admin.delete("/tokens/team").await.ok();
     assert_eq!(bound.get("switches").await.status, 303);
 }

@@ -61,8 +61,8 @@ fn symptoms(visit: &Visit, figures: &Figures, seconds: u64, usual_ms: Option<f64
 pub(super) async fn concerns(visit: &Visit, now: &Overview) -> Result<(Vec<Concern>, usize), Problem> {
     let mut usual_ms = HashMap::new();
     if now.items.iter().any(|item| item.figures.p50_ms >= Some(SLOW_FROM_MS)) {
-        let earlier = visit.traffic.overview(&visit.caller, &visit.namespace, USUAL_OVER).await?;
-        usual_ms.extend(earlier.items.into_iter().filter_map(|item| Some((item.resource, item.figures.p50_ms?))));
+        let earlier = visit.traffic_over(USUAL_OVER).await?;
+        usual_ms.extend(earlier.items.iter().filter_map(|item| Some((item.resource.clone(), item.figures.p50_ms?))));
     }
     let judged = now.items.iter().map(|item| {
         (item.resource.as_str(), symptoms(visit, &item.figures, now.seconds, usual_ms.get(&item.resource).copied()))

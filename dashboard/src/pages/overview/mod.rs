@@ -9,7 +9,7 @@ use floodwall_model::Problem;
 use floodwall_registry::ServiceSummary;
 
 use super::audit::change;
-use super::traffic::{self, failed, no_traffic, rate, settle};
+use super::traffic::{self, failed, no_traffic, rate};
 use crate::Routes;
 use crate::routing::page;
 use crate::ui::figures::{count, counted, per_second, percent};
@@ -26,12 +26,11 @@ pub(super) fn routes() -> Routes {
 }
 
 async fn show(visit: Visit) -> Result<Page, Problem> {
-    let (mut now, services) =
-        (visit.traffic_now().await?, visit.registry.services(&visit.caller, &visit.namespace)?.items);
+    let (now, services) = (visit.traffic_now().await?, visit.registry.services(&visit.caller, &visit.namespace)?.items);
     let (attention, headlines) = (concerns::card(&visit, &now, &services).await?, headlines(&now, &services));
 
-    settle(&mut now.items);
-    let busiest = traffic::rows(&visit, &now.items[..now.items.len().min(BUSIEST_SHOWN)]).await;
+    let busiest: Vec<_> = now.items.iter().take(BUSIEST_SHOWN).collect();
+    let busiest = traffic::rows(&visit, &busiest).await;
     let busiest = Card::new("Busiest resources", Table::new(traffic::COLUMNS, busiest).when_empty(no_traffic()));
     let busiest = busiest.aside(link(&visit.url("/traffic"), "All traffic"));
     Ok(Page::new("/", "Overview", html![attention, headlines, busiest, recent_changes(&visit).await]))

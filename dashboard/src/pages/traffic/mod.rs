@@ -1,8 +1,10 @@
 //! Calls to each resource, summed over the fleet.
 
+mod readings;
 mod resource;
 mod suggestion;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use floodwall_access::Role;
@@ -10,6 +12,7 @@ use floodwall_fleet::{Figures, Overview, Point, ResourceTraffic};
 use floodwall_model::{Name, Problem};
 use futures_util::future::join_all;
 
+pub(crate) use self::readings::Readings;
 use super::servers::silence;
 use crate::Routes;
 use crate::routing::page;
@@ -50,8 +53,8 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Visit {
-    pub(super) async fn traffic_now(&self) -> Result<Overview, Problem> {
-        self.traffic.overview(&self.caller, &self.namespace, NOW).await
+    pub(super) async fn traffic_now(&self) -> Result<Arc<Overview>, Problem> {
+        self.traffic_over(NOW).await
     }
 
     pub(super) fn limit_control(&self, resource: &str) -> Html {
@@ -86,11 +89,11 @@ fn calls(points: &[Point]) -> Vec<Series> {
 
 async fn last_minute(visit: &Visit, resource: &str) -> Option<Html> {
     let resource = Name::new(resource).ok()?;
-    let timeline = visit.traffic.timeline(&visit.caller, &visit.namespace, &resource, SPARKLINE, SPARKLINE_STEP).await;
+    let timeline = visit.timeline(&resource, SPARKLINE, SPARKLINE_STEP).await;
     Some(sparkline(&calls(&timeline.ok()?.points)))
 }
 
-pub(super) async fn rows(visit: &Visit, items: &[ResourceTraffic]) -> Vec<Row> {
+pub(super) async fn rows(visit: &Visit, items: &[&ResourceTraffic]) -> Vec<Row> {
     let sparklines: Vec<_> =
         items.iter().take(MOST_SPARKLINES).map(|item| last_minute(visit, &item.resource)).collect();
     let mut sparklines = join_all(sparklines).await.into_iter();
@@ -108,11 +111,11 @@ pub(super) async fn rows(visit: &Visit, items: &[ResourceTraffic]) -> Vec<Row> {
             visit.limit_control(resource),
         ]
     };
-    items.iter().map(row).collect()
+    items.iter().copied().map(row).collect()
 }
 
 /// Busiest first, by order of magnitude and then by name, so that rows do not trade places every second.
-pub(super) fn settle(items: &mut [ResourceTraffic]) {
+fn settle(items: &mut [ResourceTraffic]) {
     let magnitude = |item: &ResourceTraffic| item.figures.passed.saturating_add(item.figures.refused).checked_ilog10();
     items.sort_by(|a, b| (magnitude(b), &a.resource).cmp(&(magnitude(a), &b.resource)));
 }
@@ -124,11 +127,11 @@ pub(super) fn no_traffic() -> Element {
 }
 
 async fn list(visit: Visit) -> Result<Page, Problem> {
-    let Overview { mut items, silent_servers, .. } = visit.traffic_now().await?;
-    settle(&mut items);
+    let now = visit.traffic_now().await?;
+    let items: Vec<_> = now.items.iter().collect();
     let paged = Paged::new(&visit, "resources", items, |item, search| search.finds(&item.resource));
     let rows = rows(&visit, &paged.items).await;
     let table = paged.table_of(COLUMNS, rows).when_empty(no_traffic());
-    let page = Page::new("/traffic", "Traffic", html![silence(&silent_servers), Card::new("", table)]);
+    let page = Page::new("/traffic", "Traffic", html![silence(&now.silent_servers), Card::new("", table)]);
     Ok(page.lead(format!("Each resource over the whole fleet, in the last {} seconds.", NOW.as_secs())))
 }

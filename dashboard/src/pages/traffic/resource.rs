@@ -30,7 +30,7 @@ pub(super) async fn show(visit: Visit) -> Result<Page, Problem> {
     let (chosen, window, step) =
         WINDOWS.into_iter().find(|(name, ..)| *name == visit.fields.text("window")).unwrap_or(WINDOWS[0]);
     let [window, step] = [window, step].map(Duration::from_secs);
-    let timeline = visit.traffic.timeline(&visit.caller, &visit.namespace, &resource, window, step).await?;
+    let timeline = visit.timeline(&resource, window, step).await?;
     let filter = AuditFilter {
         namespace: Some(visit.namespace.clone()),
         since: Some(timeline.from),
