@@ -36,7 +36,9 @@ impl<S: Sync> FromRequestParts<S> for Call {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let caller = take_caller(&mut parts.extensions)?;
         let mut named = parts.headers.get("x-consul-namespace").map(|name| String::from_utf8_lossy(name.as_bytes()));
-        for (field, value) in parameters(&parts.uri).filter(|(_, value)| !value.is_empty()) {
+        // An empty `acquire` is still a lock, from a client whose session was refused.
+        let counts = |field: &str, value: &str| !value.is_empty() || matches!(field, "acquire" | "release");
+        for (field, value) in parameters(&parts.uri).filter(|(field, value)| counts(field, value)) {
             if let Some((_, why)) = NOT_SERVED.iter().find(|(name, _)| *name == field) {
                 return Err(Problem::invalid(field, why).into());
             } else if field == "ns" {

@@ -138,6 +138,9 @@ fn write_options(call: &Call, key: &str) -> Result<WriteOptions, Problem> {
     if sentinel_view::holds(key) {
         return Err(Problem::new(ProblemKind::Forbidden, "this key shows Floodwall's rules; edit those instead"));
     }
+    if call.all("cas").any(|index| index.is_empty()) {
+        return Err(Problem::invalid("cas", "must not be empty"));
+    }
     let expect = call.number("cas")?.map_or(Expect::Anything, |index| Expect::Revision(Revision(index)));
     Ok(WriteOptions { expect, ..WriteOptions::default() })
 }

@@ -41,7 +41,15 @@ struct Described<'a> {
 impl<'a> Described<'a> {
     fn of(descriptor: &'a Descriptor) -> Self {
         let mut described = Self::default();
-        for Pair { key, value } in &descriptor.entries {
+        for Pair { key, value: bytes } in &descriptor.entries {
+            // Refusing such bytes would let the request through, since Envoy passes traffic on an error.
+            let Ok(value) = str::from_utf8(bytes) else {
+                match key.as_str() {
+                    "caller" => described.caller = Some(client::as_name(bytes)),
+                    _ => described.key.push(client::as_name(bytes)),
+                }
+                continue;
+            };
             match key.as_str() {
                 "resource" | "generic_key" | "header_match" | "destination_cluster" if described.resource.is_none() => {
                     described.resource = Some(value);
@@ -97,7 +105,7 @@ impl Gateway {
             statuses
                 .push(DescriptorStatus { code: code.into(), ..quota.map(DescriptorStatus::from).unwrap_or_default() });
         }
-        let retry_after = |wait| Pair { key: "retry-after".into(), value: whole_seconds(wait).to_string() };
+        let retry_after = |wait| Pair { key: "retry-after".into(), value: whole_seconds(wait).to_string().into() };
         Ok(RateLimitResponse {
             overall_code: statuses.iter().map(|status| status.code).max().unwrap_or_default(),
             response_headers_to_add: longest_wait.map(retry_after).into_iter().collect(),
@@ -130,5 +138,19 @@ impl RateLimitService for Gateway {
     ) -> Result<Response<RateLimitResponse>, Status> {
         let caller = take_caller(request.extensions_mut()).map_err(status)?;
         self.judge_descriptors(&caller, request.get_ref()).await.map(Response::new).map_err(status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_not_text_still_counts_against_its_resource() {
+        let pair = |key: &str, value: &[u8]| Pair { key: key.into(), value: value.to_vec().into() };
+        let entries = vec![pair("resource", b"api"), pair("api_key", b"\xff")];
+        let descriptor = Descriptor { entries, ..Descriptor::default() };
+        let described = Described::of(&descriptor);
+        assert_eq!((described.resource, described.key.len()), (Some("api"), 1));
     }
 }

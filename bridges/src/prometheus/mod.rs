@@ -59,7 +59,8 @@ async fn targets(
         match &*field {
             "namespace" => named = Some(value),
             "service" => drop(services.insert(ServiceName::new(&value)?)),
-            _ => return Err(Problem::invalid(field, "is unknown; there are `namespace` and `service`").into()),
+            // The name is not repeated, since it may be a token.
+            _ => return Err(Problem::invalid("query", "takes only `namespace` and `service`").into()),
         }
     }
     let namespace = namespace(&caller, named.as_deref())?;

@@ -107,6 +107,8 @@ async fn what_is_not_served_or_not_known_gets_an_error_that_says_so() {
         (put("session/create", Value::Null).await, 501, "does not serve PUT /v1/session/create"),
         (put("catalog/services", Value::Null).await, 501, "does not serve"),
         (put("kv/lock?acquire=1", Value::Null).await, 400, "locks are not served"),
+        (put("kv/lock?acquire=", Value::Null).await, 400, "locks are not served"),
+        (put("kv/lock?cas=", Value::Null).await, 400, "must not be empty"),
         (server.admin.get("//v1/health/service/a?filter=x").await, 400, "filter"),
         (put("agent/check/pass/service:a", Value::Null).await, 404, "Unknown check ID"),
         (put("agent/service/deregister/a", Value::Null).await, 404, "Unknown service ID"),

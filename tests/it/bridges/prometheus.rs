@@ -21,7 +21,7 @@ async fn each_instance_is_a_target_with_valid_labels() {
     assert_eq!([&web["__meta_floodwall_zone"], &web["__meta_floodwall_metadata_git_ref__"]], ["z1", "a\"b"]);
     assert_eq!(all[1]["targets"], json!(["[::1]:80"]));
     assert_eq!(server.admin.get("/prometheus/targets?service=web&service=none").await.ok(), json!([all[1]]));
-    assert_eq!(server.admin.get("/prometheus/targets?servce=web").await.problem(400)["field"], "servce");
+    assert_eq!(server.admin.get("/prometheus/targets?servce=web").await.problem(400)["field"], "query");
 }
 
 #[tokio::test]

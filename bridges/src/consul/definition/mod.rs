@@ -194,6 +194,9 @@ impl CheckDefinition {
         {
             return Err(Problem::invalid(field, format!("a check goes only to the instance's own host, {host}")));
         }
+        if url.port().is_none() && url.authority().map(|authority| authority.as_str()) != url.host() {
+            return Err(Problem::invalid(field, "its port must be a number up to 65535"));
+        }
         let path = match protocol {
             Protocol::Http => url.query().map_or_else(|| url.path().into(), |query| format!("{}?{query}", url.path())),
             Protocol::Grpc => url.path().trim_start_matches('/').into(),
