@@ -64,6 +64,8 @@ pub(super) struct Permits {
     asked_at: u64,
     last_call: Option<u64>,
     is_busy: bool,
+    /// It is busy, and the last answer said that permits are scarce.
+    in_rounds: bool,
 
     /// Until then, a call of at least `refused_cost` that finds no permit is refused without asking.
     rest_until: u64,
@@ -97,7 +99,7 @@ impl Permits {
     }
 
     fn take_without_permits(&mut self, terms: &Terms, demand: Demand, now: u64) -> Decision {
-        let in_round = self.is_busy && now < self.rest_until + LONGEST_REST;
+        let in_round = self.in_rounds && now < self.rest_until + LONGEST_REST;
         if terms.alone || self.waiters.len() >= MOST_WAITERS {
             terms.member.0.judged_alone.fetch_add(1, Relaxed);
             return self.take_on_credit(terms, demand, terms.share, now);
@@ -195,7 +197,7 @@ impl Permits {
     /// Gives up what was granted or refused under an earlier form of the rule.
     pub fn start_over(&mut self) {
         self.unused += take(&mut self.permits);
-        (self.rest_until, self.retry_at, self.no_credit_until, self.next_turn, self.is_busy) = (0, 0, 0, 0, false);
+        (self.rest_until, self.retry_at, self.no_credit_until, self.next_turn, self.in_rounds) = (0, 0, 0, 0, false);
     }
 
     pub fn is_unsettled(&self) -> bool {
@@ -242,12 +244,15 @@ impl Permits {
             self.permits = self.permits.saturating_add(answer.granted);
         }
         let is_refused = answer.granted < ask.need || (answer.granted == 0 && ask.extra > 0 && answer.retry_after > 0);
-        self.is_busy &= answer.scarce;
+        self.in_rounds = self.is_busy && answer.scarce;
         self.retry_at = now.saturating_add(answer.retry_after);
-        let between_rounds = if self.is_busy || (is_refused && ask.extra > 0) { ROUND } else { 0 };
+        let between_rounds = if self.in_rounds || (is_refused && ask.extra > 0) { ROUND } else { 0 };
         self.rest_until = now + between_rounds.max(if is_refused { answer.retry_after.min(LONGEST_REST) } else { 0 });
-        self.refused_cost =
-            if self.is_busy { 1 } else { ask.least.max(1).saturating_add(self.permits.saturating_sub(answer.granted)) };
+        self.refused_cost = if self.in_rounds {
+            1
+        } else {
+            ask.least.max(1).saturating_add(self.permits.saturating_sub(answer.granted))
+        };
         if is_refused || overdrawn {
             self.no_credit_until = self.retry_at.saturating_add(KEPT_IDLE);
         }

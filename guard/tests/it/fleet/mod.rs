@@ -182,6 +182,18 @@ async fn a_steady_load_just_under_the_limit_is_never_refused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_spike_that_outruns_the_refill_waits_and_is_not_refused() {
+    let mut fleet = Fleet::new([rule("rate", json!({"limit": 1e6}))]);
+    let [client] = fleet.clients();
+    for call in 0..20_000 {
+        assert!(client.guard.enter("r").await.is_ok(), "call {call}");
+        if call % 50 == 0 {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quota_is_used_to_its_last_permit_and_no_further() {
     for algorithm in BURSTING {
         let mut fleet = Fleet::new([rule("rate", json!({"limit": 1000, "per": "30d", "algorithm": algorithm}))]);
