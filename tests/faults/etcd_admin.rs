@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use floodwall_harness::{Etcd, Rest, eventually};
+use floodwall_harness::{Etcd, Rest, eventually, within};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 /// Several times what a trial writes, and quick to fill.
-pub(crate) const QUOTA_FLAG: &str = "--quota-backend-bytes=33554432";
-/// `ballast`, which lies outside Floodwall's prefix.
+pub(crate) const QUOTA_FLAG: &str = "--quota-backend-bytes=16777216";
+/// `ballast` in base64. It lies outside Floodwall's prefix.
 const BALLAST: &str = "YmFsbGFzdA==";
 
 /// The reply, which may be an error's, or null if there is none.
@@ -66,11 +65,12 @@ pub(crate) async fn revoke_every_lease(etcd: &Etcd) {
     }
 }
 
-/// Writes until etcd raises its alarm, and takes no more.
+/// Writes until etcd raises its alarm, and takes no more. JSON would be too slow for this.
 pub(crate) async fn fill(etcd: &Etcd) {
-    let put = json!({"key": BALLAST, "value": BASE64_STANDARD.encode(vec![0; 1 << 20])});
-    eventually("etcd is full", async || {
-        ask(&etcd.urls[0], "kv/put", &put).await.to_string().contains("space exceeded")
+    let mut client = etcd_client::Client::connect(&etcd.urls[..1], None).await.unwrap();
+    within(Duration::from_secs(120), "etcd is full", async || {
+        let put = client.put("ballast", vec![0; 1 << 20], None).await;
+        put.is_err_and(|cause| cause.to_string().contains("space exceeded"))
     })
     .await;
 }
