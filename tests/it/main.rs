@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a step that fails, fails its test")]
 
 mod access;
+mod backup;
 mod bridges;
 mod dashboard;
 mod discovery;

@@ -1,7 +1,5 @@
 //! Starting and stopping, and what a server tells of itself.
 
-mod restoring;
-
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
