@@ -55,7 +55,7 @@ async fn all_four_jobs(mut servers: Vec<Server>) {
 
         let was_degraded = shelf != "best sellers";
         let toggle = format!("//*[@role='switch'][@aria-label='recommendations'][@aria-checked='{was_degraded}']");
-        browser.element(&toggle).await.click().await.unwrap();
+        browser.press(&toggle).await;
         eventually("the shop follows the toggle", async || shop.get("//").await.ok()["shelf"] == shelf).await;
 
         rules_are_enforced(&operator, &shop).await;

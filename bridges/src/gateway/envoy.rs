@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_key_that_is_not_text_still_counts_against_its_resource() {
-        let pair = |key: &str, value: &[u8]| Pair { key: key.into(), value: value.to_vec().into() };
+        let pair = |key: &str, value: &[u8]| Pair { key: key.into(), value: value.to_vec() };
         let entries = vec![pair("resource", b"api"), pair("api_key", b"\xff")];
         let descriptor = Descriptor { entries, ..Descriptor::default() };
         let described = Described::of(&descriptor);

@@ -11,7 +11,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::json;
 
-use crate::{Process, Rest, free_port};
+use crate::{Process, Rest, eventually, free_port};
 
 /// One browser window.
 pub struct Browser {
@@ -62,7 +62,12 @@ impl Browser {
 
     /// Waits for the link or button that reads `text`, and clicks it.
     pub async fn click(&self, text: &str) {
-        self.element(&format!("//*[self::a or self::button][normalize-space()='{text}']")).await.click().await.unwrap();
+        self.press(&format!("//*[self::a or self::button][normalize-space()='{text}']")).await;
+    }
+
+    /// Clicks what a live update may move, or a toast may cover, at that very moment.
+    pub async fn press(&self, xpath: &str) {
+        eventually(xpath, async || self.element(xpath).await.click().await.is_ok()).await;
     }
 
     /// Signs in to the dashboard at `url`.

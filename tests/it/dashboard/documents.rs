@@ -24,7 +24,7 @@ async fn a_switch_is_toggled_proved_undone_timed_and_drilled() {
     operator.click("Options").await;
     operator.fill("Undo after", "soon").await;
     operator.click("Save").await;
-    assert!(operator.error_beside("Undo after").await.contains("duration"));
+    operator.sees_error_beside("Undo after", "duration").await;
     operator.fill("Undo after", "1h").await;
     operator.confirm("Save").await;
     operator.click("Overview").await;
@@ -46,7 +46,7 @@ async fn a_switch_is_toggled_proved_undone_timed_and_drilled() {
     operator.visit("/switch/edit").await;
     operator.fill("Name", "reviews").await;
     operator.click("Save").await;
-    assert!(operator.error_beside("Name").await.contains("exists already"));
+    operator.sees_error_beside("Name", "exists already").await;
     operator.fill("Name", " reviews").await;
     operator.click("Save").await;
     operator.sees("must not start or end with a space").await;
@@ -62,7 +62,7 @@ async fn a_rule_is_explained_checked_saved_and_forced_and_a_plan_is_applied() {
     operator.click("Concurrency").await;
     operator.fill("Calls at once", "many").await;
     operator.fill("Resource", "db").await;
-    assert!(operator.error_beside("Calls at once").await.contains("many"));
+    operator.sees_error_beside("Calls at once", "many").await;
     operator.fill("Calls at once", "20").await;
     operator.sees("Allow 20 calls at once to db, and refuse the rest.").await;
     operator.fill("Name", "db-limit").await;

@@ -34,8 +34,14 @@ async fn a_slow_dependency_is_found_limited_and_degraded_and_the_demo_leaves_not
     operator.element(&format!("{concern}[contains(., 'is failing')]")).await;
     operator.press(&format!("{concern}//a[.='Charts']")).await;
     operator.element("//h1[.='recommendations']").await;
-    operator.click("Limit this").await;
-    operator.sees("of which only").await;
+    // The form is filled once, from the last few seconds, in which a stalled machine may have made no call.
+    eventually("the form is filled from the failures", async || {
+        operator.refresh().await.unwrap();
+        operator.click("Limit this").await;
+        operator.element("//dialog[@open]//form").await;
+        operator.text().await.contains("of which only")
+    })
+    .await;
     assert_eq!(operator.value_of("Resource").await, "recommendations");
     operator.confirm("Save the rule").await;
     operator

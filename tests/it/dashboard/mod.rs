@@ -8,7 +8,6 @@ mod sections;
 
 use std::ops::Deref;
 
-use fantoccini::elements::Element;
 use floodwall_harness::{ADMIN_TOKEN, Backing, Browser, Server, eventually};
 use serde_json::Value;
 
@@ -65,18 +64,13 @@ impl Operator {
         self.element("//dialog[not(@open)]").await;
     }
 
-    /// Clicks what a live update may move, or a toast may cover, at that very moment.
-    async fn press(&self, xpath: &str) {
-        eventually(xpath, async || self.element(xpath).await.click().await.is_ok()).await;
-    }
-
     async fn unfold(&self, title: &str) {
         self.press(&format!("//summary[.='{title}']")).await;
     }
 
-    async fn error_beside(&self, label: &str) -> String {
-        let error: Element = self.element(&format!("//label[.='{label}']/following-sibling::*[@role='alert']")).await;
-        error.text().await.unwrap()
+    /// A preview may replace the error while it is being typed for, so this only waits for it to be there.
+    async fn sees_error_beside(&self, label: &str, text: &str) {
+        self.element(&format!("//label[.='{label}']/following-sibling::*[@role='alert'][contains(., '{text}')]")).await;
     }
 
     async fn script(&self, code: &str) -> Value {
