@@ -85,7 +85,9 @@ impl WatchOptions {
         }
         let write = |bytes| replace(&self.file, bytes).with_context(|| format!("cannot write {}", self.file.display()));
         let installed = write(bytes).and_then(|()| {
-            runtime::Handle::current().block_on(self.run_command()).or_else(|cause| {
+            // On a runtime of its own: the SDK's threads may all be waiting for this to end, and so drive nothing.
+            let own = runtime::Builder::new_current_thread().enable_all().build();
+            own.map_err(Into::into).and_then(|own| own.block_on(self.run_command())).or_else(|cause| {
                 earlier.as_deref().map_or_else(|| Ok(std::fs::remove_file(&self.file)?), write).and(Err(cause))
             })
         });
