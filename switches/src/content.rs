@@ -35,7 +35,9 @@ impl Content {
         }
         let fields = || {
             let mut fields: Map<String, Value> = json::parse(&body)?;
-            fields.retain(|field, _| !READ_ONLY_FIELDS.contains(&field.as_str()));
+            // In a body that was not read, `rollout` or `revert_at` is a wish, which must not be dropped in silence.
+            let was_read = fields.contains_key("revision");
+            fields.retain(|field, _| field != "name" && !(was_read && READ_ONLY_FIELDS.contains(&field.as_str())));
             Ok::<_, Problem>(Value::Object(fields))
         };
         Ok(match kind {

@@ -112,6 +112,9 @@ async fn apply_documents(
     request: Request,
 ) -> Reply<Json<Changes>> {
     caller.require(Documents::role_to_apply(query.dry_run), &query.namespace)?;
+    // Any viewer may ask for one, and each holds a whole file in memory.
+    static DRY_RUNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
+    let _turn = if query.dry_run { DRY_RUNS.acquire().await.ok() } else { None };
     let RawBody(file) = RawBody::<{ Bundle::MAX_BYTES }>::from_request(request, &()).await?;
     Ok(Json(documents.apply(&caller, &query.namespace, file, query.dry_run, query.reason.as_ref()).await?))
 }

@@ -47,6 +47,8 @@ async fn creating_never_overwrites(backing: Backing) {
     server.admin.delete("/switches/a").await.ok();
     server.admin.delete("/switches/a").await.problem(404);
     create(false).await.ok();
+    let wish = json!({"degraded": true, "rollout": {"percent": 10}});
+    assert_eq!(server.admin.put("/switches/wished", wish).await.problem(400)["field"], "rollout");
     assert_eq!(server.admin.put("/switches/%20a", json!({"degraded": true})).await.problem(400)["field"], "name");
 }
 
