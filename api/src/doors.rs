@@ -13,6 +13,7 @@ use tower::Service;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::front::Bridge;
+use crate::health::Health;
 use crate::{Holds, rest};
 
 /// The handlers mounted so far.
@@ -75,18 +76,14 @@ impl Doors {
     }
 
     /// Adds what describes the handlers (OpenAPI, reflection, health), and returns the REST and gRPC routers.
-    pub(crate) async fn finish(mut self) -> (Router, Router) {
-        let (health, health_service) = tonic_health::server::health_reporter();
-        for name in &self.grpc_names {
-            health.set_service_status(name, tonic_health::ServingStatus::Serving).await;
-        }
+    pub(crate) fn finish(mut self) -> (Router, Router) {
         let mut descriptors = std::mem::take(&mut self.descriptors);
         descriptors.extend([floodwall_proto::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET]);
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure();
             descriptors.iter().fold(builder, |builder, set| builder.register_encoded_file_descriptor_set(set))
         };
-        self.grpc(health_service);
+        self.grpc(Health::new(self.grpc_names.clone(), self.holds.stopping()).into_service());
         self.grpc(reflection().build_v1().expect("the descriptors come from the build"));
         self.grpc(reflection().build_v1alpha().expect("the descriptors come from the build"));
 

@@ -29,6 +29,10 @@ impl Holds {
         Self { mirror, stopping, places: Arc::new(Semaphore::new(MOST_HELD)) }
     }
 
+    pub(crate) fn stopping(&self) -> CancellationToken {
+        self.stopping.clone()
+    }
+
     /// Completes, saying why, when nothing may stay open for `caller` any longer. With too many calls
     /// open already, that is at once.
     pub fn cut_off(&self, caller: &Caller) -> impl Future<Output = Problem> + use<> {

@@ -10,6 +10,7 @@ pub mod documents;
 mod doors;
 mod front;
 mod grpc;
+mod health;
 mod holds;
 pub mod ids;
 pub mod registry;

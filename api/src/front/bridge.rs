@@ -9,6 +9,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use floodwall_model::{Problem, ProblemKind};
 use http::{HeaderValue, Method, StatusCode, header};
+use hyper::body::Incoming;
 
 use super::{Cause, bearer};
 
@@ -44,7 +45,7 @@ pub enum TokenPlace {
 pub struct Origin(pub IpAddr);
 
 impl TokenPlace {
-    fn read(self, request: &Request) -> Option<Cow<'_, str>> {
+    fn read(self, request: &Request<Incoming>) -> Option<Cow<'_, str>> {
         match self {
             Self::Query(name) => {
                 let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
@@ -71,7 +72,7 @@ impl Bridge {
         Self { prefix, tokens, routes, failure: None, is_urgent: |_, _| false, cross_origin: false }
     }
 
-    pub(super) fn token<'a>(&self, request: &'a Request) -> Result<Cow<'a, str>, Problem> {
+    pub(super) fn token<'a>(&self, request: &'a Request<Incoming>) -> Result<Cow<'a, str>, Problem> {
         let mut found = self.tokens.iter().filter_map(|place| place.read(request));
         found.find(|token| !token.is_empty()).ok_or_else(|| {
             let ways: Vec<_> = self.tokens.iter().map(|place| place.example()).collect();

@@ -1,38 +1,21 @@
-//! Accepts connections, and serves HTTP/1 and HTTP/2 on each. No peer can hold one for long by saying nothing.
+//! Accepts connections, up to a limit, and gives each a task.
 
-use std::convert::Infallible;
-use std::error::Error;
 use std::io;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::body::Body;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::connection::{Ended, FIRST_WORD_WITHIN, Protocols};
 use super::{Front, Tls};
 
-const MOST_STREAMS_PER_CONNECTION: u32 = 1024;
-const MOST_HEADER_BYTES: u32 = 64 * 1024;
-/// For the TLS handshake, and again for the first request.
-const FIRST_WORD_WITHIN: Duration = Duration::from_secs(10);
-/// Longer than clients and proxies keep an idle connection, so that they close first and lose no request.
-const IDLE_FOR_AT_MOST: Duration = Duration::from_secs(120);
-/// A client that leaves a ping unanswered is gone or frozen, and its streams must not linger.
-const PING_EVERY: Duration = Duration::from_secs(10);
 const UNREAD_FOR_AT_MOST: Duration = Duration::from_secs(60);
-const FINISH_WITHIN: Duration = Duration::from_secs(3);
 
 /// The server's port.
 pub struct Port {
@@ -46,14 +29,14 @@ pub struct Port {
 
 struct Host {
     front: Front,
-    protocols: Builder<TokioExecutor>,
+    protocols: Protocols,
     tls: Option<TlsAcceptor>,
 }
 
 impl Front {
     /// Serves until `stop`, then gives the calls in progress a few seconds to finish.
     pub async fn serve(self, Port { listener, tls, most_connections }: Port, stop: CancellationToken) {
-        let host = Arc::new(Host { front: self, protocols: protocols(), tls: tls.map(Tls::acceptor) });
+        let host = Arc::new(Host { front: self, protocols: Protocols::new(), tls: tls.map(Tls::acceptor) });
         let mut connections = JoinSet::new();
         let mut watching_load = pin!(host.front.pressure.watch());
         loop {
@@ -79,25 +62,8 @@ impl Front {
             }
         }
         drop(listener);
-        drop(timeout(FINISH_WITHIN, async { while connections.join_next().await.is_some() {} }).await);
+        while connections.join_next().await.is_some() {}
     }
-}
-
-fn protocols() -> Builder<TokioExecutor> {
-    let mut protocols = Builder::new(TokioExecutor::new());
-    protocols
-        .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_FOR_AT_MOST)
-        .max_buf_size(2 * MOST_HEADER_BYTES as usize);
-    protocols
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_EVERY)
-        .keep_alive_timeout(PING_EVERY)
-        .max_header_list_size(MOST_HEADER_BYTES)
-        .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION);
-    protocols
 }
 
 fn tune(socket: &TcpStream) -> io::Result<()> {
@@ -108,52 +74,22 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(UNREAD_FOR_AT_MOST))
 }
 
-type Ended = Result<(), Box<dyn Error + Send + Sync>>;
-
 impl Host {
     async fn welcome(self: Arc<Self>, socket: TcpStream, stop: CancellationToken) -> Ended {
         tune(&socket)?;
-        let from = socket.peer_addr()?.ip().to_canonical();
-        match self.tls.clone() {
-            // Boxed, so that plain connections do not carry its size.
-            Some(tls) => {
-                Box::pin(async {
-                    self.converse(timeout(FIRST_WORD_WITHIN, tls.accept(socket)).await??, from, stop).await
-                })
-                .await
-            }
-            None => self.converse(socket, from, stop).await,
-        }
-    }
-
-    async fn converse(
-        self: Arc<Self>,
-        io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        from: IpAddr,
-        stop: CancellationToken,
-    ) -> Ended {
-        let has_spoken = Arc::new(AtomicBool::new(false));
-        let (host, spoke) = (self.clone(), has_spoken.clone());
-        let service = service_fn(move |request: http::Request<_>| {
-            spoke.store(true, Ordering::Relaxed);
+        let (host, from) = (self.clone(), socket.peer_addr()?.ip().to_canonical());
+        let answer = move |request| {
             let host = host.clone();
-            async move { Ok::<_, Infallible>(host.front.handle(request.map(Body::new), from).await) }
-        });
-        let mut connection = pin!(self.protocols.serve_connection(TokioIo::new(io), service));
-        let until_stopped = async {
-            if let Ok(ended) = timeout(FIRST_WORD_WITHIN, connection.as_mut()).await {
-                return ended;
-            }
-            if has_spoken.load(Ordering::Relaxed) {
-                connection.as_mut().await
-            } else {
-                Err("it sent no request".into())
-            }
+            async move { host.front.handle(request, from).await }
         };
-        if let Some(ended) = stop.run_until_cancelled(until_stopped).await {
-            return ended;
-        }
-        connection.as_mut().graceful_shutdown();
-        connection.await
+        let Some(tls) = &self.tls else { return self.protocols.converse(socket, answer, stop).await };
+        // Boxed, so that plain connections do not carry its size.
+        Box::pin(async {
+            let Some(accepted) = stop.run_until_cancelled(timeout(FIRST_WORD_WITHIN, tls.accept(socket))).await else {
+                return Ok(());
+            };
+            self.protocols.converse(accepted??, answer, stop).await
+        })
+        .await
     }
 }

@@ -4,9 +4,11 @@
 //! A [`Bridge`] has no open call.
 
 mod bridge;
+mod connection;
 mod listener;
 mod pressure;
 mod record;
+mod slow_body;
 mod tls;
 
 use std::net::IpAddr;
@@ -22,6 +24,7 @@ use floodwall_model::{Problem, ProblemKind, Revision};
 use floodwall_proto::headers;
 use floodwall_store::{Health, Mirror};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
+use hyper::body::Incoming;
 use prometheus_client::registry::Registry;
 use tower::Service;
 
@@ -63,7 +66,7 @@ enum Proof {
 }
 
 impl Door {
-    fn of(request: &Request, bridges: &[Bridge]) -> (Self, Proof) {
+    fn of(request: &Request<Incoming>, bridges: &[Bridge]) -> (Self, Proof) {
         if let Some(place) = bridges.iter().position(|bridge| request.uri().path().starts_with(bridge.prefix)) {
             return (Self::Bridge(place), Proof::Bridged(bridges[place].token(request).map(String::from)));
         }
@@ -95,7 +98,7 @@ pub struct Front {
 
 impl Front {
     /// Serves `doors`, and `pages` on every other path. Pages find a [`RequestId`] among their extensions.
-    pub async fn new(
+    pub fn new(
         access: Arc<Access>,
         servers: Arc<Servers>,
         mirror: Mirror,
@@ -107,12 +110,12 @@ impl Front {
         crate::cluster::mount_probes(&mut doors, metrics);
         let name_routes = |bridge: Bridge| Bridge { routes: record::name_routes(bridge.routes), ..bridge };
         let bridges = doors.take_bridges().into_iter().map(name_routes).collect();
-        let (rest, grpc) = doors.finish().await;
+        let (rest, grpc) = doors.finish();
         let (rest, pages) = (record::name_routes(rest), record::name_routes(pages));
         Self { access, servers, mirror, recorder, pressure, rest, grpc: grpc.with_state(()), pages, bridges }
     }
 
-    async fn handle(&self, mut request: Request, from: IpAddr) -> Response {
+    async fn handle(&self, mut request: Request<Incoming>, from: IpAddr) -> Response {
         let (door, proof) = Door::of(&request, &self.bridges);
         let traceparent = text(request.headers(), &TRACEPARENT);
         let id = traceparent.and_then(RequestId::from_traceparent).unwrap_or_else(RequestId::random);
@@ -121,7 +124,7 @@ impl Front {
 
         let admitted = self.admit(proof, request.headers(), &call).await;
         let was_admitted = admitted.is_ok();
-        let mut response = match admitted {
+        let answered = match admitted {
             Ok(caller) => {
                 match caller {
                     Some(caller) => drop(request.extensions_mut().insert(caller)),
@@ -136,9 +139,12 @@ impl Front {
                         &self.bridges[place].routes
                     }
                 };
-                let Ok(response) = router.clone().call(request).await;
-                response
+                slow_body::unless_slow(request, |request| router.clone().call(request)).await
             }
+            Err(problem) => Err(problem),
+        };
+        let mut response = match answered {
+            Ok(Ok(response)) => response,
             Err(problem) if door == Door::Grpc => grpc::status(problem).into_http(),
             Err(problem) => Failure::from(problem).into_response(),
         };

@@ -1,7 +1,5 @@
 //! Extractors that refuse bad input with a problem document, naming the field at fault.
 
-use std::time::Duration;
-
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -13,12 +11,9 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ValueError, MapDeserializer};
-use tokio::time::timeout;
 
 use super::{Encoded, Failure};
 use crate::front::take_caller;
-
-const BODY_WITHIN: Duration = Duration::from_secs(30);
 
 /// The caller whose token the front has checked.
 pub struct Authenticated(pub Caller);
@@ -69,8 +64,7 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for RawBody<LIMIT> {
         if request.body().size_hint().lower() > LIMIT as u64 {
             return Err(too_large().into());
         }
-        let body = timeout(BODY_WITHIN, Limited::new(request.into_body(), LIMIT).collect()).await;
-        match body.map_err(|_| Problem::invalid("body", format!("did not arrive within {BODY_WITHIN:?}")))? {
+        match Limited::new(request.into_body(), LIMIT).collect().await {
             Ok(body) => Ok(Self(body.to_bytes())),
             Err(cause) if cause.is::<LengthLimitError>() => Err(too_large().into()),
             Err(cause) => Err(Problem::invalid("body", cause).into()),

@@ -12,6 +12,8 @@ use floodwall_harness::{ADMIN_TOKEN, Backing, Server};
 use futures_util::future::try_join_all;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::runtime;
+use tokio::sync::oneshot;
 use tokio::time::{interval, sleep};
 
 use crate::stage::{OnLoadCore, Stage};
@@ -26,17 +28,28 @@ const SERVED: &str = r#"floodwall_request_seconds_count{method="GET",route="/api
 
 /// Offers `rate` calls a second for `period`, and returns how many a second were offered and served.
 async fn flood(server: &Server, rate: f64, period: Duration) -> Result<(f64, f64)> {
+    let address = server.url.trim_start_matches("http://").to_owned();
+    let (served_before, started) = (server.admin.metric(SERVED).await, Instant::now());
+    // On a thread of its own, or the application's calls would wait behind the flood before they are even sent.
+    let (done, offered) = oneshot::channel();
+    std::thread::spawn(move || {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build().expect("a runtime starts");
+        drop(done.send(runtime.block_on(offer(&address, rate, period))));
+    });
+    let offered = offered.await??;
+    Ok((offered, (server.admin.metric(SERVED).await - served_before) / started.elapsed().as_secs_f64()))
+}
+
+async fn offer(address: &str, rate: f64, period: Duration) -> Result<f64> {
     let request =
         format!("GET /api/v1/services/none HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n\r\n");
     let per_tick = (rate * TICK.as_secs_f64() / CONNECTIONS as f64).ceil() as usize;
-    let (batch, address) = (request.repeat(per_tick), server.url.trim_start_matches("http://"));
+    let batch = request.repeat(per_tick);
     let sockets = try_join_all((0..CONNECTIONS).map(|_| TcpStream::connect(address))).await?;
-    let (offered, served_before, started) = (Cell::new(0), server.admin.metric(SERVED).await, Instant::now());
+    let (offered, started) = (Cell::new(0), Instant::now());
     let tasks = sockets.into_iter().map(async |socket| {
         let (mut replies, mut requests) = socket.into_split();
-        let _discarding = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::io::copy(&mut replies, &mut tokio::io::sink()).await
-        }));
+        tokio::spawn(async move { tokio::io::copy(&mut replies, &mut tokio::io::sink()).await });
         let mut ticks = interval(TICK);
         while started.elapsed() < period {
             ticks.tick().await;
@@ -46,8 +59,7 @@ async fn flood(server: &Server, rate: f64, period: Duration) -> Result<(f64, f64
         anyhow::Ok(())
     });
     try_join_all(tasks).await?;
-    let offered = offered.get() as f64 / started.elapsed().as_secs_f64();
-    Ok((offered, (server.admin.metric(SERVED).await - served_before) / started.elapsed().as_secs_f64()))
+    Ok(offered.get() as f64 / started.elapsed().as_secs_f64())
 }
 
 pub(super) async fn run(stage: &Stage) -> Result<()> {

@@ -104,7 +104,7 @@ impl Assembly {
         let pages = floodwall_dashboard::router(rooms, self.cookies);
 
         let feed = Feed::load(mirror.clone(), self.views).await?;
-        let front = Front::new(access.clone(), servers.clone(), mirror, self.doors, pages, self.metrics).await;
+        let front = Front::new(access.clone(), servers.clone(), mirror, self.doors, pages, self.metrics);
         Ok(Server { feed, front, access, servers, before_serving: self.before_serving, tasks: self.tasks })
     }
 }
