@@ -6,8 +6,8 @@ use floodwall_access::{Caller, Role};
 use floodwall_model::{Problem, ProblemKind, Revision};
 use floodwall_store::{Durability, Error, Guard, Op, Outcome, Txn};
 
-use crate::lifecycle::superseded;
 use crate::room::{MOST_TRIES, contended};
+use crate::sessions::superseded;
 use crate::state::Alive;
 use crate::stored::Record;
 use crate::{CheckStatus, InstancePath, Registry};

@@ -18,6 +18,10 @@ pub struct Listed {
     /// Present if it is probed, or reports its own health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
+    /// It is suspect only by its silence, which the eviction guard puts down to the network. It matters to clients
+    /// that would stop calling a suspect.
+    #[serde(skip)]
+    pub presumed_alive: bool,
 }
 
 /// The state of an instance's health checks.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use compact_str::CompactString;
-use floodwall_model::{Address, Instance, Name, Problem};
+use floodwall_model::{Address, Instance, Name, Problem, Revision};
 use humantime::format_duration;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::stored::{Record, Tags};
 use crate::{CheckStatus, Probe};
@@ -42,6 +42,29 @@ pub struct Registration {
 /// Go and Java write a map or list that was never filled as null.
 fn empty_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+/// The answer to a registration.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Registered {
+    /// The TTL granted, which may be above the one asked for.
+    #[serde(serialize_with = "in_one_unit")]
+    #[schema(value_type = String, example = "10s")]
+    pub ttl: Option<Duration>,
+    /// Tells this registration from later ones of the same ID.
+    #[schema(value_type = String)]
+    pub session: CompactString,
+    /// From this revision on, the instance is listed.
+    pub revision: Revision,
+}
+
+/// Scripts time their heartbeats by it, and few can parse `1m 30s` or `1day`.
+fn in_one_unit<S: Serializer>(ttl: &Option<Duration>, output: S) -> Result<S::Ok, S::Error> {
+    match ttl {
+        Some(ttl) if ttl.subsec_millis() == 0 => output.collect_str(&format_args!("{}s", ttl.as_secs())),
+        Some(ttl) => output.collect_str(&format_args!("{}ms", ttl.as_millis())),
+        None => output.serialize_none(),
+    }
 }
 
 /// A registration by a client that will never register again by itself.

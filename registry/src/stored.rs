@@ -6,10 +6,10 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use compact_str::CompactString;
 use floodwall_model::{Address, Name};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Durable, Probe};
+use crate::{Durable, Probe, Protocol};
 
 /// What an instance registered. It has no lease. The mirror keeps it as it is, hence the lean types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,10 +26,28 @@ pub(crate) struct Record {
     pub(crate) metadata: Box<[(CompactString, CompactString)]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tags: Option<Box<Tags>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "stored_probe")]
     pub(crate) probe: Option<Box<Probe>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) durable: Option<Box<Durable>>,
+}
+
+/// A [`Probe`] as the store has it. Unlike one in a request, it may have fields that a later release has added.
+#[derive(Deserialize)]
+#[serde(remote = "Probe")]
+struct StoredProbe {
+    protocol: Protocol,
+    port: Option<u16>,
+    #[serde(default)]
+    path: String,
+    #[serde(with = "humantime_serde")]
+    interval: Duration,
+    #[serde(with = "humantime_serde")]
+    timeout: Duration,
+}
+
+fn stored_probe<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Box<Probe>>, D::Error> {
+    StoredProbe::deserialize(input).map(|probe| Some(Box::new(probe)))
 }
 
 /// Few instances have any, so a record spends only a thin pointer on them.

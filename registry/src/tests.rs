@@ -175,6 +175,57 @@ async fn an_old_process_that_keeps_registering_does_not_keep_its_dead_successor_
     assert_eq!(room.listed()[0].instance.state, InstanceState::Suspect);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_deregistration_leaves_the_lease_of_a_racing_registration_alone() {
+    let (room, a) = (Room::open().await, path("shop", "a"));
+    let lasting = Registration { ttl: Some(60 * MINUTE), ..plain() };
+    room.register("a", lasting.clone()).await;
+    let (gone, ()) =
+        tokio::join!(biased; room.registry.deregister(&room.caller, &a, None), room.register("a", lasting));
+    gone.unwrap();
+    sleep(SECOND).await;
+    assert_eq!(room.listed()[0].instance.state, InstanceState::Up);
+}
+
+#[tokio::test(start_paused = true)]
+async fn registering_again_gives_a_whole_ttl() {
+    let room = Room::open().await;
+    for _ in 0..3 {
+        room.register("a", plain()).await;
+        sleep(8 * SECOND).await;
+        assert_eq!(room.listed()[0].instance.state, InstanceState::Up);
+    }
+    sleep(4 * SECOND).await;
+    assert_eq!(room.listed()[0].instance.state, InstanceState::Suspect);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_majority_is_presumed_alive_even_before_its_hold_and_a_minority_is_not() {
+    for (silent, presumed) in [(1, 0), (2, 0), (3, 3)] {
+        let room = Room::open().await;
+        for id in 0..4 {
+            room.register(&id.to_string(), Registration { ttl: (id >= silent).then_some(60 * MINUTE), ..plain() })
+                .await;
+        }
+        sleep(12 * SECOND).await;
+        assert_eq!((room.listed().len(), room.registry.alerts().len()), (4, 0));
+        assert_eq!(room.listed().iter().filter(|listed| listed.presumed_alive).count(), presumed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_on_its_namespace_changes_what_a_lone_suspect_shows() {
+    let (room, shop) = (Room::open().await, path("shop", "-").service);
+    for service in ["shop", "other"] {
+        room.registry.register(&room.caller, &path(service, "a"), plain(), None).await.unwrap();
+    }
+    sleep(12 * SECOND).await;
+    let before = room.registry.instances(&room.caller, &shop, &InstanceFilter::default()).unwrap();
+    assert!(!before.instances[0].presumed_alive);
+    room.registry.service_changed(&shop, before.revision).await;
+    assert!(room.listed()[0].presumed_alive);
+}
+
 fn probed_every(interval: Duration) -> Registration {
     let check = Some(Probe { interval, ..Probe::new(Protocol::Tcp) });
     Registration { check, ttl: Some(60 * MINUTE), ..plain() }

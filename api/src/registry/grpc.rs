@@ -12,7 +12,7 @@ use floodwall_proto::v1::{
     RegisterRequest, RegisterResponse, ReleaseHoldRequest, ReleaseHoldResponse, ServiceUpdate, SteerRequest,
     SteerResponse, WatchServicesRequest,
 };
-use floodwall_registry::{Listing, Steering};
+use floodwall_registry::{Claim, Listing, Steering};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
@@ -37,9 +37,11 @@ impl Registry for Door {
         unary(request, |caller, mut request| async move {
             let path = wire::instance(&request.namespace, &request.service, &request.id)?;
             let registration = wire::registration(&mut request)?;
-            let registered = self.registry.register(&caller, &path, registration, wire::text(&request.session)).await?;
-            let ttl_ms = registered.ttl.unwrap_or_default().as_millis() as u64;
-            Ok(RegisterResponse { ttl_ms, session: registered.session.into(), revision: registered.revision.0 })
+            let (registry, session) = (&self.registry, &*request.session);
+            Ok(wire::claim(match request.takes_over.as_deref().map(wire::text) {
+                Some(replaced) => registry.claim(&caller, &path, registration, session, replaced).await?,
+                None => Claim::Granted(registry.register(&caller, &path, registration, wire::text(session)).await?),
+            }))
         })
         .await
     }

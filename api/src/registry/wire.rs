@@ -6,7 +6,7 @@ use floodwall_access::Reason;
 use floodwall_model::{Address, InstanceId, Name, Namespace, Problem, ServiceName, json};
 use floodwall_proto::v1;
 use floodwall_registry::{
-    Beat, Confirmations, InstancePath, Probe, Registration, ServiceList, ServicePath, ServiceSummary,
+    Beat, Claim, Confirmations, InstancePath, Probe, Registered, Registration, ServiceList, ServicePath, ServiceSummary,
 };
 
 pub(super) fn service(namespace: &str, service: &str) -> Result<ServicePath, Problem> {
@@ -51,6 +51,18 @@ fn probe(wire: v1::InstanceProbe) -> Result<Probe, Problem> {
         timeout: duration(wire.timeout_ms).unwrap_or(usual.timeout),
         ..usual
     })
+}
+
+pub(super) fn claim(claim: Claim<Registered>) -> v1::RegisterResponse {
+    match claim {
+        Claim::Granted(Registered { ttl, session, revision }) => v1::RegisterResponse {
+            ttl_ms: ttl.unwrap_or_default().as_millis() as u64,
+            session: session.into(),
+            revision: revision.0,
+            holder: String::new(),
+        },
+        Claim::HeldBy(holder) => v1::RegisterResponse { holder: holder.into(), ..Default::default() },
+    }
 }
 
 pub(super) fn outcome(beat: Beat) -> i32 {

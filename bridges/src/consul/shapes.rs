@@ -109,6 +109,8 @@ impl<'a> Shown<'a> {
 
     pub(super) fn status(self) -> CheckStatus {
         match (&self.listed.check, self.listed.instance.state) {
+            // Consul's clients call nothing that is critical, so missed heartbeats would empty the fleet.
+            _ if self.listed.presumed_alive => CheckStatus::Passing,
             (_, InstanceState::Suspect) => CheckStatus::Critical,
             (Some(check), _) => check.status,
             (None, _) => CheckStatus::Passing,

@@ -5,9 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodwall_model::Revision;
+use floodwall_model::{Revision, random_hex};
 use floodwall_proto::v1::registry_client::RegistryClient;
-use floodwall_proto::v1::{BeatOutcome, DeregisterRequest, InstanceBeat};
+use floodwall_proto::v1::{BeatOutcome, DeregisterRequest, InstanceBeat, RegisterResponse};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
@@ -17,6 +17,8 @@ use crate::link::{Link, Repeat};
 use crate::{Error, ErrorKind};
 
 const RETRY_WITHIN: Duration = Duration::from_secs(1);
+/// One to learn who has the ID, one to take it over, and two to spare.
+const MOST_CLAIMS: usize = 4;
 
 /// How a registration stands, as far as this process knows.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,8 +44,9 @@ pub(super) struct Enrolment {
 pub(super) struct Book {
     pub(super) announcement: Announcement,
     pub(super) standing: Standing,
-    /// Empty until a server has given one.
     session: String,
+    /// Until it has been, it takes its ID over from any other process. From then on it gives way.
+    was_granted: bool,
     ttl: Duration,
     pub(super) due: Instant,
 }
@@ -59,7 +62,7 @@ impl Book {
     }
 
     pub(super) fn beat(&self) -> Option<InstanceBeat> {
-        (!self.session.is_empty()).then(|| InstanceBeat {
+        self.was_granted.then(|| InstanceBeat {
             service: self.announcement.service().to_owned(),
             id: self.announcement.instance_id().to_owned(),
             session: self.session.clone(),
@@ -94,7 +97,8 @@ impl Book {
 impl Enrolment {
     pub(super) fn new(announcement: Announcement) -> Self {
         let (ttl, standing) = (announcement.asked_ttl(), Standing::Pending(None));
-        let mut book = Book { announcement, standing, session: String::new(), ttl, due: Instant::now() };
+        let mut book =
+            Book { announcement, standing, session: random_hex::<8>(), was_granted: false, ttl, due: Instant::now() };
         book.retry_soon();
         Self { turn: Arc::default(), book: Mutex::new(book) }
     }
@@ -112,13 +116,11 @@ impl Enrolment {
         if *turn.0 {
             return Err(Error::new(ErrorKind::Conflict, "the instance has been deregistered"));
         }
-        let request = &announcement.to_request(link.settings(), self.book.lock().session.clone());
-        let register = async |connection| RegistryClient::new(connection).register(request.clone()).await;
-        let granted = link.call(Repeat::Freely, register).await;
+        let granted = self.register(link, &announcement).await;
         let mut book = self.book.lock();
         match granted {
             Ok(granted) => {
-                (book.session, book.ttl) = (granted.session, Duration::from_millis(granted.ttl_ms));
+                (book.was_granted, book.ttl) = (true, Duration::from_millis(granted.ttl_ms));
                 book.due = Instant::now() + book.period();
                 book.stand(Standing::Registered);
             }
@@ -130,6 +132,22 @@ impl Enrolment {
         }
         book.announcement = announcement;
         Ok(())
+    }
+
+    /// Each call names the sessions that it may replace, so a copy that arrives late cannot displace a later process.
+    async fn register(&self, link: &Link, announcement: &Announcement) -> Result<RegisterResponse, Error> {
+        let mut request = announcement.to_request(link.settings(), self.book.lock().session.clone());
+        request.takes_over = (!self.book.lock().was_granted).then(String::new);
+        for _ in 0..MOST_CLAIMS {
+            let sent = &request;
+            let register = async |connection| RegistryClient::new(connection).register(sent.clone()).await;
+            let reply = link.call(Repeat::Freely, register).await?;
+            if reply.holder.is_empty() {
+                return Ok(reply);
+            }
+            request.takes_over = Some(reply.holder);
+        }
+        Err(Error::new(ErrorKind::Unavailable, "other processes keep registering this ID"))
     }
 
     /// Registers the latest announcement, with nobody to hand a refusal to.

@@ -71,7 +71,7 @@ pub(super) struct EvictionGuard {
     holds_namespace: bool,
 }
 
-fn too_many(missing: usize, of: usize) -> bool {
+pub(crate) fn too_many(missing: usize, of: usize) -> bool {
     missing >= 2 && missing * 2 > of
 }
 

@@ -9,4 +9,5 @@ mod keeper;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use guard::too_many;
 pub(crate) use keeper::keep;

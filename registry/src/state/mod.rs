@@ -101,17 +101,19 @@ impl State {
         }
         let space = self.spaces.get_mut(&path.namespace)?;
         let service = space.services.get_mut(&path.name)?;
+        let ignoring = |cause: &Error| tracing::error!(%cause, "ignoring a registry key");
         let changed = match part {
             Part::Record(id) => set_record(service, &mut self.indexes, path.clone().instance(id), entry, now),
             Part::Alive(id) => set_alive(service, id, entry),
             Part::Verdict(id) => set_verdict(service, id, entry),
             Part::Settings(id) => set_settings(service, id, entry),
             Part::Hold => {
+                service.set_hold(entry.map(Entry::json).transpose().inspect_err(ignoring).ok()?, revision);
                 space.revision = revision;
-                entry.map(Entry::json).transpose().map(|hold| service.hold = hold).map(|()| None)
+                return Some(path);
             }
         };
-        let id = changed.inspect_err(|cause| tracing::error!(%cause, "ignoring a registry key")).ok()??;
+        let id = changed.inspect_err(ignoring).ok()??;
         service.touch(id, revision, now);
         space.revision = revision;
         Some(path)

@@ -7,6 +7,7 @@ use floodwall_model::{InstanceFilter, InstanceId, Revision, ServiceName};
 use tokio::time::Instant;
 
 use super::{Replies, Slot};
+use crate::eviction::too_many;
 use crate::stored::Settings;
 use crate::{Hold, Listed, ServiceSummary, Update};
 
@@ -44,6 +45,11 @@ impl Service {
         Self { revision, horizon: revision, ..Self::default() }
     }
 
+    pub(super) fn set_hold(&mut self, hold: Option<Hold>, revision: Revision) {
+        (self.hold, self.revision) = (hold, revision);
+        self.replies.clear();
+    }
+
     /// Notes that what `id` shows has changed at `revision`, or that it is gone.
     pub(super) fn touch(&mut self, id: InstanceId, revision: Revision, now: Instant) {
         self.revision = revision;
@@ -72,7 +78,9 @@ impl Service {
     }
 
     pub(crate) fn list(&self, filter: &InstanceFilter) -> Vec<Listed> {
-        let all = self.slots.iter().map(|(id, slot)| slot.listed(id, self.settings_of(id)));
+        // A hold is stored a third of a TTL after the silence, and the service must not look empty meanwhile.
+        let is_held = self.hold.is_some() || too_many(self.lapsing.len(), self.slots.len());
+        let all = self.slots.iter().map(|(id, slot)| slot.listed(id, self.settings_of(id), is_held));
         all.filter(|listed| filter.matches(&listed.instance)).collect()
     }
 

@@ -84,13 +84,18 @@ impl Slot {
         }
     }
 
-    pub(super) fn listed(&self, id: &InstanceId, settings: Settings) -> Listed {
+    /// `is_held` says whether the eviction guard holds the service's suspects, or is about to.
+    pub(super) fn listed(&self, id: &InstanceId, settings: Settings, is_held: bool) -> Listed {
         let Record { probe, durable, ttl_ms, weight, .. } = &self.record;
         let check = (probe.is_some() || (durable.is_some() && ttl_ms.is_some())).then(|| Check {
             status: self.status(),
             id: durable.as_ref().and_then(|durable| durable.check_id.clone()),
             note: self.verdict().and_then(|verdict| verdict.note.clone()),
         });
-        Listed { instance: self.instance(id, settings), registered_weight: settings.weight.and(Some(*weight)), check }
+        // A durable one is held only after its time as critical, and may never have passed at all.
+        let presumed_alive =
+            is_held && durable.is_none() && self.is_silent() && self.reported() == CheckStatus::Passing;
+        let registered_weight = settings.weight.and(Some(*weight));
+        Listed { instance: self.instance(id, settings), registered_weight, check, presumed_alive }
     }
 }

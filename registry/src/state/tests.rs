@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::State;
-use crate::{InstancePath, ServicePath};
+use crate::{InstancePath, Registration, ServicePath};
 
 fn shop() -> ServicePath {
     ServicePath { namespace: Namespace::default(), name: "shop".parse().unwrap() }
@@ -69,4 +69,17 @@ fn an_empty_service_is_forgotten_and_its_revision_does_not_go_back() {
     state.forget_empty(Revision(2), |_| false);
     assert!(state.spaces.is_empty());
     assert_eq!(state.read(&shop(), |service| service.revision), Revision(2));
+}
+
+#[test]
+fn a_probe_with_a_field_from_a_later_release_is_read_from_the_store_and_refused_in_a_request() {
+    let (mut state, path) = (State::default(), shop().instance("a".parse().unwrap()));
+    let probe = json!({"protocol": "http", "path": "/up", "interval": "5s", "timeout": "1s", "tls": true});
+    let record = json!({"address": "127.0.0.1:80", "session": "s", "weight": 1, "probe": probe, "rack": 7});
+    state.apply(Revision(1), &put(path.record_key(), record, Revision(1)), Instant::now());
+    assert_eq!(state.slot(&path).unwrap().record.probe.as_ref().unwrap().path, "/up");
+
+    let request = json!({"address": "127.0.0.1:80", "check": probe});
+    let refusal = floodwall_model::json::read::<Registration, _>(request, "body").unwrap_err();
+    assert_eq!(refusal.field.as_deref(), Some("check.tls"));
 }

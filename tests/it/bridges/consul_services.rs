@@ -9,6 +9,7 @@ use crate::start;
 on_both_stores!(
     a_lapsed_instance_comes_back_with_its_next_pass_even_after_a_restart,
     a_blocking_read_wakes_when_a_service_first_appears,
+    suspects_that_the_guard_holds_stay_passing,
 );
 
 async fn passing(server: &Server, service: &str) -> usize {
@@ -29,6 +30,18 @@ async fn a_lapsed_instance_comes_back_with_its_next_pass_even_after_a_restart(ba
         passing(&server, "web").await == 1
     })
     .await;
+}
+
+async fn suspects_that_the_guard_holds_stay_passing(backing: Backing) {
+    let server = start(&backing).await;
+    let instance = json!({"address": "127.0.0.1:80", "ttl": "3s"});
+    let paths = ["a", "b", "c"].map(|id| format!("/services/web/instances/{id}"));
+    futures_util::future::join_all(paths.iter().map(|path| server.admin.put(path, instance.clone()))).await;
+    eventually("all are held", async || server.admin.metric("floodwall_registry_held_instances").await == 3.0).await;
+    assert_eq!(passing(&server, "web").await, 3);
+    assert_eq!(server.admin.get("//v1/health/state/critical").await.ok(), json!([]));
+    server.run(&["release", "web"]).await.ok();
+    assert_eq!(passing(&server, "web").await, 0);
 }
 
 async fn a_blocking_read_wakes_when_a_service_first_appears(backing: Backing) {

@@ -17,6 +17,7 @@ on_both_stores!(
     any_server_takes_a_heartbeat_straight_after_the_registration,
     one_grpc_call_carries_many_heartbeats,
     a_restart_keeps_instances_and_their_sessions,
+    a_late_copy_of_a_first_registration_displaces_nobody,
 );
 
 async fn an_instance_is_listed_until_it_deregisters(backing: Backing) {
@@ -172,4 +173,26 @@ async fn each_role_may_do_only_its_part() {
         service.get(&format!("/services{read}?namespace=other")).await.problem(403);
     }
     assert_eq!(listed(&viewer, "").await, ["a"]);
+}
+
+async fn a_late_copy_of_a_first_registration_displaces_nobody(backing: Backing) {
+    let server = start(&backing).await;
+    let registry = grpc(&server.url).await;
+    let holder_after = async |session: &str, replaced: &str| {
+        let claim = RegisterRequest { session: session.into(), takes_over: Some(replaced.into()), ..request("a") };
+        registry.clone().register(as_admin(claim)).await.unwrap().into_inner().holder
+    };
+    for (session, replaced, holder) in [
+        ("first", "", ""),
+        ("first", "", ""),
+        ("second", "", "first"),
+        ("second", "first", ""),
+        ("third", "second", ""),
+        ("first", "", "third"),
+        ("second", "first", "third"),
+    ] {
+        assert_eq!(holder_after(session, replaced).await, holder, "{session} over {replaced:?}");
+    }
+    server.admin.put(&format!("{}/heartbeat?session=third", path("a")), Value::Null).await.ok();
+    assert_eq!(super::states(&server.admin).await, (1, 0));
 }

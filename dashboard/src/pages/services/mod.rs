@@ -58,7 +58,7 @@ async fn list(visit: Visit) -> Result<Page, Problem> {
         .lead(lead))
 }
 
-fn instance_row(visit: &Visit, service: &str, Listed { instance, registered_weight, check }: Listed) -> Row {
+fn instance_row(visit: &Visit, service: &str, Listed { instance, registered_weight, check, .. }: Listed) -> Row {
     let state = match instance.state {
         InstanceState::Up => badge(Tone::Good, "up"),
         InstanceState::Suspect if instance.failing => badge(Tone::Bad, "failing"),
