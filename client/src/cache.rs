@@ -63,45 +63,77 @@ impl Cache {
         self.0.store_id.get_or_init(|| store_id.to_owned())
     }
 
+    /// Whether anything is kept on disk.
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.folder.is_some()
+    }
+
     /// Files are named after their store too, so that one store's are never read as another's.
-    fn path(&self, kind: &str, name: &str) -> Option<(PathBuf, String)> {
-        let store_id = self.store_id()?;
-        Some((
-            self.0.folder.as_ref()?.join(file_name(&[kind, name, store_id])).with_extension("json"),
-            store_id.to_owned(),
-        ))
+    fn path(&self, kind: &str, name: &str) -> Option<PathBuf> {
+        Some(self.0.folder.as_ref()?.join(file_name(&[kind, name, self.store_id()?])))
     }
 
     /// What was last saved under `kind` and `name`.
-    pub(crate) async fn load<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Option<T> {
-        let (path, _) = self.path(kind, name)?;
-        let bytes = tokio::fs::read(&path).await.ok()?;
-        serde_json::from_slice(&bytes)
-            .inspect_err(|cause| tracing::warn!(%cause, ?path, "ignoring a damaged cache file"))
-            .ok()
+    pub(crate) async fn load<T: DeserializeOwned + Send + 'static>(&self, kind: &str, name: &str) -> Option<T> {
+        self.read(kind, name, |path| Ok(serde_json::from_slice(&fs::read(path)?)?)).await
     }
 
     /// Saves `value`. Call it from one task per `kind` and `name`, off the path that applies changes.
     pub(crate) async fn save(&self, kind: &str, name: &str, value: impl Serialize + Send + 'static) {
-        let Some((path, store_id)) = self.path(kind, name) else { return };
-        let saved = spawn_blocking(move || {
-            replace(&path, &serde_json::to_vec(&value)?)?;
-            let marker = path.with_file_name(STORE_ID_FILE);
-            if fs::read_to_string(&marker).is_ok_and(|saved| saved == store_id) {
-                Ok(())
-            } else {
-                replace(&marker, store_id.as_bytes())
+        self.write(kind, name, move |path| replace(path, &serde_json::to_vec(&value)?)).await;
+    }
+
+    /// Runs `read`, off the runtime, on the path of `kind` and `name`.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        kind: &str,
+        name: &str,
+        read: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let path = self.path(kind, name)?;
+        let found = spawn_blocking(move || (read(&path), path)).await.ok()?;
+        if let (Err(cause), path) = &found
+            && cause.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!(%cause, ?path, "ignoring a damaged part of the cache");
+        }
+        found.0.ok()
+    }
+
+    /// Runs `write`, off the runtime, on the path of `kind` and `name`. It may make a file or a folder there.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        kind: &str,
+        name: &str,
+        write: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let (path, store_id) = (self.path(kind, name)?, self.store_id()?.to_owned());
+        let writing = spawn_blocking(move || {
+            let (written, marker) = (write(&path)?, path.with_file_name(STORE_ID_FILE));
+            if !fs::read_to_string(&marker).is_ok_and(|saved| saved == store_id) {
+                replace(&marker, store_id.as_bytes())?;
             }
+            Ok::<_, io::Error>(written)
         });
-        if let Ok(Err(cause)) = saved.await
+        let written = writing.await.ok()?;
+        if let Err(cause) = &written
             && !self.0.has_warned.swap(true, Ordering::Relaxed)
         {
-            tracing::warn!(%cause, folder = ?self.0.folder, "cannot write the cache, so a restart will need a server");
+            tracing::warn!(%cause, folder = ?self.0.folder, "cannot write the cache, so a restart may need a server");
         }
+        written.ok()
     }
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Opens a file for writing as it is, or makes it.
+pub(crate) fn private_file(path: &Path) -> io::Result<fs::File> {
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).open(path)
+}
+
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().expect("cache files lie in a folder");
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -1,7 +1,6 @@
 //! The handle on a watched service.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use floodwall_model::{InstanceFilter, Revision, ServiceName};
 use tokio::sync::watch;
@@ -11,9 +10,6 @@ use super::feed::{Known, Source, Topic};
 use super::watches::Subscription;
 use super::{Instances, Watches};
 use crate::{Client, Error, ErrorKind, Status};
-
-/// How long a cached list is held back for a fresh one.
-const PATIENCE_WITH_CACHE: Duration = Duration::from_millis(700);
 
 /// A service's instances, kept up to date in memory. They stay as they are while no server answers.
 #[derive(Clone)]
@@ -39,12 +35,13 @@ impl Client {
         link.ensure_open()?;
         let subscription = self.0.discovery.watches.get_or_init(|| Watches::start(link)).subscribe(topic).await?;
         let mut known = subscription.feed.known.subscribe();
-        let patience = match (known.borrow().source, self.status()) {
-            (Source::Nowhere, _) => link.settings().timeout,
-            (_, Status::Connected { .. }) => PATIENCE_WITH_CACHE,
-            (_, Status::Disconnected { .. }) => Duration::ZERO,
-        };
-        drop(timeout(patience, async { drop(known.wait_for(|known| known.source == Source::Server).await) }).await);
+        let (patience, is_cached) = (link.settings().timeout, known.borrow().source != Source::Nowhere);
+        let answer = timeout(patience, async { drop(known.wait_for(|known| known.source == Source::Server).await) });
+        if is_cached {
+            link.wait_briefly(answer).await;
+        } else {
+            drop(answer.await);
+        }
         if known.borrow().source == Source::Nowhere {
             let cause = match self.status() {
                 Status::Disconnected { cause: Some(cause), .. } => cause,

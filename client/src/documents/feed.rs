@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use chrono::NaiveDate;
 use floodwall_model::DocumentName;
 use floodwall_model::documents::MAX_FOLLOWED_CONFIGS;
 use floodwall_proto::v1::DocumentPush;
@@ -12,14 +13,21 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::held::{Held, Key, Version, Versions};
+use super::local::Overrides;
 use super::{Document, Freshness, Kind, Source, disk, stream};
 use crate::link::Link;
 use crate::{Error, ErrorKind, Revision, Status};
 
-/// How long a server gets to answer when there is something on disk to start from.
-const PATIENCE_WITH_FALLBACK: Duration = Duration::from_millis(800);
-
 pub(super) type Totals = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
+
+/// Why a config is followed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WantedBy {
+    /// This process's code has asked for it.
+    Code,
+    /// Another process's has, last on the day `used`.
+    Cache { used: NaiveDate },
+}
 
 /// How far the feed has got. Whoever waits for it, reports it or saves it follows this.
 #[derive(Default)]
@@ -31,8 +39,8 @@ pub(super) struct Progress {
     pub(super) is_streaming: bool,
     /// When the state was last known to be right.
     pub(super) confirmed: Option<SystemTime>,
-    /// The configs to ask for, each with the revision that its cached version is as of.
-    pub(super) wanted: BTreeMap<DocumentName, Revision>,
+    /// The configs to ask for.
+    pub(super) wanted: BTreeMap<DocumentName, WantedBy>,
     /// Those that a server has answered for.
     pub(super) answered: BTreeSet<DocumentName>,
     pub(super) override_error: Option<String>,
@@ -55,7 +63,9 @@ impl Feed {
         let feed = Arc::new(Self { link, held, progress, snapshot, totals });
         let running = feed.clone();
         feed.link.spawn_to_the_end(async move {
-            let mut overrides = disk::read_all(&running).await;
+            let mut overrides = Overrides::default();
+            overrides.read_if_changed(&running).await;
+            disk::read(&running).await;
             let streaming = running.link.keep_open("documents", |connection| stream::session(&running, connection));
             let following = async { tokio::join!(streaming, overrides.keep_following(&running)) };
             tokio::join!(running.link.closing().run_until_cancelled(following), disk::keep_saving(&running));
@@ -85,19 +95,18 @@ impl Feed {
 
     pub(super) fn receive(&self, push: DocumentPush) {
         let revision = Revision(push.revision);
-        let (mut changes, mut answered) = (BTreeMap::new(), Vec::new());
+        let (mut held, mut changes, mut answered) = (self.held.lock(), BTreeMap::new(), Vec::new());
         for wire in push.documents {
             let deleted = wire.deleted;
             let Ok(Document { kind, name, revision, format, body }) = wire.try_into() else { continue };
             let Ok(name) = DocumentName::new(&name) else { continue };
-            answered.extend((kind == Kind::Config).then(|| name.clone()));
+            if kind == Kind::Config {
+                if !self.progress.borrow().wanted.contains_key(&name) {
+                    continue;
+                }
+                answered.push(name.clone());
+            }
             changes.insert((kind, name), (!deleted).then_some(Version { revision, format, body }));
-        }
-        let mut held = self.held.lock();
-        // A config's cache can be ahead of this server, if another process of the application wrote it.
-        for name in answered.iter().filter(|name| self.progress.borrow().wanted.get(*name) > Some(&revision)) {
-            let key = (Kind::Config, name.clone());
-            changes.insert(key.clone(), held.good.get(&key).cloned());
         }
         held.receive(changes, push.complete);
         self.progress.send_modify(|progress| {
@@ -119,12 +128,12 @@ impl Feed {
         has_fallback: bool,
         answered: impl Fn(&Progress) -> bool,
     ) -> Result<(), Error> {
-        let patience = match self.link.status() {
-            _ if !has_fallback => self.link.settings().timeout,
-            Status::Connected { .. } => PATIENCE_WITH_FALLBACK,
-            Status::Disconnected { .. } => Duration::ZERO,
-        };
-        if self.until(patience, answered).await || has_fallback {
+        let patience = self.link.settings().timeout;
+        let answer = self.until(patience, answered);
+        if has_fallback {
+            self.link.wait_briefly(answer).await;
+            return Ok(());
+        } else if answer.await {
             return Ok(());
         }
         let servers = match self.link.status() {
@@ -151,18 +160,31 @@ impl Feed {
     pub(super) async fn fetch_config(&self, name: &DocumentName) -> Result<(), Error> {
         self.link.ensure_open()?;
         self.until(Duration::MAX, |progress| progress.has_read_disk).await;
-        if !self.progress.borrow().wanted.contains_key(name) {
-            let (as_of, on_disk) = disk::read_config(self, name).await;
-            let mut held = self.held.lock();
-            if self.progress.borrow().wanted.len() >= MAX_FOLLOWED_CONFIGS {
-                let detail = format!("a client may follow at most {MAX_FOLLOWED_CONFIGS} configs");
-                return Err(Error::new(ErrorKind::Exhausted, detail));
-            }
-            on_disk.into_iter().for_each(|version| held.offer(name, version));
-            self.progress.send_modify(|progress| _ = progress.wanted.insert(name.clone(), as_of));
-        }
+        self.want(name)?;
         let has_fallback = self.held.lock().in_force(&(Kind::Config, name.clone())).is_some();
         self.wait_for_server(&format!("config \"{name}\""), has_fallback, |progress| progress.answered.contains(name))
             .await
+    }
+
+    fn want(&self, name: &DocumentName) -> Result<(), Error> {
+        let (mut held, mut is_full) = (self.held.lock(), false);
+        self.progress.send_if_modified(|Progress { wanted, answered, .. }| {
+            if !wanted.contains_key(name) && wanted.len() >= MAX_FOLLOWED_CONFIGS {
+                for (unread, _) in wanted.extract_if(.., |_, wanted_by| *wanted_by != WantedBy::Code) {
+                    held.forget(&unread);
+                    answered.remove(&unread);
+                }
+                is_full = wanted.len() >= MAX_FOLLOWED_CONFIGS;
+            }
+            !is_full && wanted.insert(name.clone(), WantedBy::Code).is_none()
+        });
+        if is_full {
+            let detail = format!("a client may follow at most {MAX_FOLLOWED_CONFIGS} configs");
+            return Err(Error::new(ErrorKind::Exhausted, detail));
+        }
+        if let Some(version) = self.snapshot.get().and_then(|snapshot| snapshot.get(&(Kind::Config, name.clone()))) {
+            held.offer(name, version.clone());
+        }
+        Ok(())
     }
 }

@@ -38,17 +38,17 @@ impl Version {
 pub(super) struct Held {
     /// What the servers sent last.
     latest: Versions,
-    /// The last versions that could be used. They are what the cache keeps.
-    pub(super) good: Versions,
+    /// The last versions that could be used.
+    good: Versions,
     overrides: Versions,
     /// Why the latest version, or the deletion of a config, is not in force.
     rejected: BTreeMap<Key, String>,
-    /// The configs that a server has answered for. Of the others, `latest` says nothing.
+    /// The configs that a server has answered for, in this run or as the cache has it. Of the others, `latest` says nothing.
     answered: BTreeSet<DocumentName>,
     /// Whether any switches and rules have come in, which may be none.
     pub(super) is_loaded: bool,
-    /// The documents whose good version the cache has yet to get.
-    pub(super) unsaved: BTreeSet<Key>,
+    /// Whether the cache has yet to get a change.
+    pub(super) is_unsaved: bool,
     pub(super) switches: HashMap<DocumentName, Arc<Cell>>,
     readers: BTreeMap<DocumentName, Vec<Weak<dyn Reader>>>,
     rules: Rules,
@@ -87,6 +87,7 @@ impl Held {
             };
             earlier != *version || version.is_none()
         });
+        self.is_unsaved |= !changes.is_empty();
         let is_first = complete && !std::mem::replace(&mut self.is_loaded, true);
         self.refresh(changes.into_keys(), is_first);
     }
@@ -94,6 +95,26 @@ impl Held {
     /// Gives a config a version from disk, to start from or to fall back on.
     pub(super) fn offer(&mut self, name: &DocumentName, version: Version) {
         self.good.entry((Kind::Config, name.clone())).or_insert(version);
+    }
+
+    /// The latest version of a config and its last good one, once a server has answered for it.
+    pub(super) fn config(&self, name: &DocumentName) -> Option<(Option<&Version>, Option<&Version>)> {
+        let key = (Kind::Config, name.clone());
+        self.answered.contains(name).then(|| (self.latest.get(&key), self.good.get(&key)))
+    }
+
+    /// The last good versions of the switches and rules.
+    pub(super) fn broadcast(&self) -> Versions {
+        let broadcast = self.good.iter().filter(|((kind, _), _)| kind.is_broadcast());
+        broadcast.map(|(key, version)| (key.clone(), version.clone())).collect()
+    }
+
+    /// Drops a config that no code has read.
+    pub(super) fn forget(&mut self, name: &DocumentName) {
+        let key = (Kind::Config, name.clone());
+        self.latest.remove(&key);
+        self.good.remove(&key);
+        self.answered.remove(name);
     }
 
     pub(super) fn set_overrides(&mut self, overrides: Versions) {
@@ -146,7 +167,7 @@ impl Held {
                         Some(latest) => self.good.insert(key.clone(), latest.clone()),
                         None => self.good.remove(key),
                     };
-                    self.unsaved.insert(key.clone());
+                    self.is_unsaved = true;
                 }
                 Some(updates)
             }

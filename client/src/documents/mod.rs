@@ -21,6 +21,8 @@ mod disk;
 mod feed;
 mod gate;
 mod held;
+mod local;
+mod manifest;
 mod remote;
 mod stream;
 mod switch;

@@ -1,7 +1,6 @@
 //! One stream to a server: pushes come down it, and acknowledgements and usage go up.
 
 use std::collections::{BTreeSet, HashMap};
-use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use floodwall_model::DocumentName;
@@ -47,7 +46,7 @@ pub(super) async fn session(feed: &Feed, connection: Connection) -> Result<(), S
     tokio::select! {
         biased;
         ended = receiving => ended,
-        never = reporter.keep_sending(&requests) => match never {},
+        () = reporter.keep_sending(&requests) => Ok(()),
     }
 }
 
@@ -70,13 +69,16 @@ impl<'a> Reporter<'a> {
         Self { feed, asked, applied, reads, reads_cleared: now, totals, totals_taken: now }
     }
 
-    async fn keep_sending(&mut self, requests: &mpsc::Sender<WatchDocumentsRequest>) -> Infallible {
+    /// Returns when a config is no longer wanted, since only a new stream can do without it.
+    async fn keep_sending(&mut self, requests: &mpsc::Sender<WatchDocumentsRequest>) {
         let mut progress = self.feed.progress.subscribe();
         progress.mark_changed();
         loop {
             let has_news = timeout(LOOK_AT_SWITCHES_EVERY, progress.changed()).await.is_ok();
             let configs = self.new_configs();
-            if has_news && configs.is_empty() {
+            if self.asked.len() > self.feed.progress.borrow().wanted.len() {
+                return;
+            } else if has_news && configs.is_empty() {
                 let asked = self.asked.len();
                 tokio::select! {
                     () = sleep(ACKNOWLEDGE_AFTER) => {}

@@ -11,7 +11,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Streaming;
 
-use super::{Backoff, Link, Standing, error_of};
+use super::failure::summarise;
+use super::standing::Standing;
+use super::{Backoff, Link, error_of};
 use crate::{Error, ErrorKind};
 
 const WELCOME_WITHIN: Duration = Duration::from_secs(3);
@@ -100,19 +102,6 @@ async fn find_seat(link: &Link, first: usize, except: Option<usize>) -> Result<S
         }
     }
     stale.ok_or_else(|| summarise(failures))
-}
-
-/// A server's own refusal says more than the silence of the others.
-pub(super) fn summarise(mut failures: Vec<Error>) -> Error {
-    if let Some(refusal) = failures.iter().position(|failure| failure.kind != ErrorKind::Unavailable) {
-        return failures.swap_remove(refusal);
-    }
-    let details: Vec<_> = failures.iter().map(|failure| &*failure.detail).collect();
-    let retry_after = failures.iter().filter_map(|failure| failure.retry_after).min();
-    Error {
-        retry_after,
-        ..Error::new(ErrorKind::Unavailable, format!("no server can serve this: {}", details.join("; ")))
-    }
 }
 
 async fn try_seat(link: &Link, server: usize, delay: Duration) -> Result<Seat, Error> {

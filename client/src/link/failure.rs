@@ -1,6 +1,7 @@
-//! Turns a failed gRPC call back into the server's problem.
+//! Turns failed gRPC calls back into problems.
 
 use std::error::Error as _;
+use std::time::Duration;
 
 use floodwall_proto::headers;
 use tonic::{Code, Status};
@@ -25,4 +26,21 @@ pub(crate) fn error_of(status: &Status) -> Error {
     let detail = causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
     // tonic's own refusal of a message past its size limit.
     Error::new(if status.code() == Code::OutOfRange { ErrorKind::TooLarge } else { ErrorKind::Unavailable }, detail)
+}
+
+pub(super) fn no_answer(patience: Duration) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("no answer within {patience:.1?}"))
+}
+
+/// A server's own refusal says more than the silence of the others.
+pub(super) fn summarise(mut failures: Vec<Error>) -> Error {
+    if let Some(refusal) = failures.iter().position(|failure| failure.kind != ErrorKind::Unavailable) {
+        return failures.swap_remove(refusal);
+    }
+    let details: Vec<_> = failures.iter().map(|failure| &*failure.detail).collect();
+    let retry_after = failures.iter().filter_map(|failure| failure.retry_after).min();
+    Error {
+        retry_after,
+        ..Error::new(ErrorKind::Unavailable, format!("no server can serve this: {}", details.join("; ")))
+    }
 }

@@ -1,21 +1,18 @@
 //! A client never goes back to an older revision, not even after a restore, and never sees half of one change.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{Verdict, require, require_some};
 use crate::history::{Answer, Event, Record, View};
 
 pub(super) fn check(history: &[Record]) -> Verdict {
     let (mut held, mut written, mut steps) = (HashMap::<_, &View>::new(), HashMap::new(), 0);
-    let mut restarted = HashSet::new();
     for record in history {
         match &record.event {
             // A new process starts from a cache, which may lag the last one's memory.
-            Event::Start(_) => _ = (held.remove(record.actor), restarted.insert(record.actor)),
+            Event::Start(_) => _ = held.remove(record.actor),
             Event::View(view) => {
-                // Configs are cached one by one, so two from a cache may be from different moments.
-                let twins_agree = view.twins[0] == view.twins[1] || restarted.contains(record.actor);
-                let is_whole = view.planned[0] == view.planned[1] && twins_agree;
+                let is_whole = view.planned[0] == view.planned[1] && view.twins[0] == view.twins[1];
                 require(is_whole, || format!("half of a change shows in {record:?}"))?;
                 let Some(before) = held.insert(record.actor, view) else { continue };
                 let goes_on = before.revisions.iter().all(|(what, revision)| view.revisions[what] >= *revision);
@@ -58,6 +55,7 @@ mod tests {
         fails(after_two_views([view(6, [false, true], [2; 2])]), "half");
         fails(after_two_views([view(6, [true; 2], [3, 2])]), "half");
         fails(after_two_views([Event::Start(Answer::Done(())), view(6, [false, true], [2; 2])]), "half");
+        fails(after_two_views([Event::Start(Answer::Done(())), view(6, [true; 2], [3, 2])]), "half");
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use floodwall_client::ErrorKind;
 use floodwall_client::documents::Source;
-use floodwall_harness::{Backing, Proxy, eventually, on_both_stores};
+use floodwall_harness::{Backing, Proxy, Server, eventually, on_both_stores};
+use futures_util::future::{join_all, try_join_all};
 use serde_json::json;
 
 use super::{Pool, column, put_bytes};
@@ -13,6 +14,7 @@ use crate::{sdk, start};
 on_both_stores!(
     with_every_server_silent_an_application_starts_from_its_cache_or_a_snapshot,
     an_override_file_wins_and_shows_in_the_proof,
+    configs_that_were_written_together_come_from_the_cache_together,
 );
 
 async fn with_every_server_silent_an_application_starts_from_its_cache_or_a_snapshot(backing: Backing) {
@@ -91,4 +93,76 @@ async fn an_override_file_wins_and_shows_in_the_proof(backing: Backing) {
     assert_eq!(values(), (true, 9));
     std::fs::remove_file(&file).unwrap();
     eventually("the server decides again", async || values() == (false, 2)).await;
+}
+
+async fn write_twins(server: &Server, value: u32) {
+    let config = json!({"text": value.to_string()});
+    server.admin.post("/apply", json!({"configs": {"a.json": config, "b.json": config}})).await.ok();
+}
+
+async fn configs_that_were_written_together_come_from_the_cache_together(backing: Backing) {
+    let (server, cache) = (start(&backing).await, tempfile::tempdir().unwrap());
+    let dead_end = Proxy::to(&server.url).await;
+    dead_end.cut();
+    let process = async |url| sdk([url]).cache_dir(cache.path()).connect().await.unwrap();
+    let cached = async || {
+        let client = sdk([&dead_end.url]).cache_dir(cache.path()).timeout(Duration::ZERO).connect().await.ok()?;
+        let read = async |name| client.config::<u32>(name).await.ok().map(|config| *config.get());
+        let twins = (read("a.json").await?, read("b.json").await?);
+        assert_eq!(twins.0, twins.1);
+        Some(twins.0)
+    };
+
+    // Two processes at once, which read one each.
+    write_twins(&server, 1).await;
+    let (first, second) = (process(&server.url).await, process(&server.url).await);
+    let _read = (first.config::<u32>("a.json").await.unwrap(), second.config::<u32>("b.json").await.unwrap());
+    eventually("the cache has both", async || cached().await == Some(1)).await;
+    second.close().await;
+    write_twins(&server, 2).await;
+    eventually("the one that is left keeps both", async || cached().await == Some(2)).await;
+    first.close().await;
+
+    // A later run, which gets to read only one.
+    write_twins(&server, 3).await;
+    let later = process(&server.url).await;
+    let a = later.config::<u32>("a.json").await.unwrap();
+    eventually("it has the change", async || *a.get() == 3).await;
+    eventually("the cache has all of it", async || cached().await == Some(3)).await;
+}
+
+#[tokio::test]
+async fn configs_that_only_the_cache_wants_make_way_for_those_that_code_does() {
+    let (server, cache) = (start(&Backing::Embedded).await, tempfile::tempdir().unwrap());
+    write_twins(&server, 1).await;
+    let process = async || sdk([&server.url]).cache_dir(cache.path()).connect().await.unwrap();
+    let earlier = process().await;
+    earlier.config::<u32>("a.json").await.unwrap();
+    earlier.close().await;
+
+    let (client, names) = (process().await, Vec::from_iter((1..1000).map(|n| format!("{n}.json"))));
+    join_all(names.iter().map(|name| client.config::<u32>(name))).await;
+    assert_eq!(*client.config::<u32>("b.json").await.unwrap().get(), 1);
+    assert_eq!(client.config::<u32>("a.json").await.unwrap_err().kind, ErrorKind::Exhausted);
+}
+
+#[tokio::test]
+async fn a_server_that_falls_silent_after_its_welcome_does_not_stop_a_start_from_the_cache() {
+    let (server, cache) = (start(&Backing::Embedded).await, tempfile::tempdir().unwrap());
+    write_twins(&server, 1).await;
+    let (proxy, names) = (Proxy::to(&server.url).await, Vec::from_iter((0..20).map(|n| n.to_string())));
+    for source in [Source::Server, Source::Cache] {
+        let client = sdk([&proxy.url]).cache_dir(cache.path()).connect().await.unwrap();
+        if source == Source::Cache {
+            proxy.drop_silently();
+        }
+        let mut services = Vec::new();
+        for name in &names {
+            client.switch(name).await.unwrap();
+            services.push(client.service(name).await.unwrap());
+        }
+        try_join_all(["a.json", "b.json"].map(|name| client.config::<u32>(name))).await.unwrap();
+        assert_eq!(client.freshness().unwrap().source, source);
+        client.close().await;
+    }
 }
