@@ -21,6 +21,8 @@ mod bulkhead;
 mod call;
 mod clock;
 mod counters;
+// Only the server and the SDK have a use for it.
+#[doc(hidden)]
 pub mod fleet;
 mod guard;
 mod overload;

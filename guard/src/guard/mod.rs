@@ -53,6 +53,7 @@ impl Guard {
     }
 
     /// A guard whose fleet-wide rules are counted through `member`, which serves no other guard.
+    #[doc(hidden)]
     pub fn in_fleet(member: &Member) -> Self {
         Self::build(member.clock().clone(), Sensor::system(), Some(member.clone()))
     }
@@ -149,6 +150,15 @@ impl Guard {
     }
 
     /// Where the breaker rule of this name stands.
+    ///
+    /// ```
+    /// use floodwall_guard::{BreakerState, Guard};
+    ///
+    /// let guard = Guard::new();
+    /// guard.load([("db-breaker", r#"{"kind": "breaker", "resource": "db", "error_ratio": 0.5}"#.parse()?)]);
+    /// assert_eq!(guard.breaker_state("db-breaker"), Some(BreakerState::Closed));
+    /// # Ok::<(), floodwall_guard::InvalidRule>(())
+    /// ```
     pub fn breaker_state(&self, rule: &str) -> Option<BreakerState> {
         match &self.rules().gates.get(rule)?.check {
             Check::Breaker(breaker) => Some(breaker.state(self.0.clock.now())),

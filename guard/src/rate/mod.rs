@@ -93,7 +93,7 @@ impl Limiter {
     }
 
     /// A limiter for an edited rule, in which what this one has used stays used.
-    pub fn changed_to(&self, rate: &Rate) -> Self {
+    pub(crate) fn changed_to(&self, rate: &Rate) -> Self {
         // Under a long period, a takeover of hours ago would still leave every new key short.
         Self::build(rate, self.clock.clone(), Some(&self.meters), self.emptied_at.filter(|_| !rate.is_quota()))
     }
@@ -110,7 +110,7 @@ impl Limiter {
     }
 
     /// Counts permits that were used elsewhere, whether or not they fit.
-    pub fn charge(&self, key: Option<&str>, permits: f64) {
+    pub(crate) fn charge(&self, key: Option<&str>, permits: f64) {
         let now = self.clock.now();
         self.with(key, now, |meter| meter.charge(permits, now));
     }

@@ -23,6 +23,7 @@ pub use values::{Amount, Span};
 pub const WHOLE_PROCESS: &str = "*";
 
 /// The longest name of a resource, caller or key in a rule, in bytes.
+#[doc(hidden)]
 pub const MAX_NAME_BYTES: usize = 255;
 
 /// Why a rule was not accepted.

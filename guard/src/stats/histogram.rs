@@ -44,6 +44,7 @@ struct Sparse {
 
 impl Histogram {
     /// Rebuilds a histogram from its [`Histogram::buckets`] and [`Histogram::sum`].
+    #[doc(hidden)]
     pub fn from_buckets(buckets: impl IntoIterator<Item = (u32, u64)>, sum: Duration) -> Self {
         let mut histogram = Self { sum_micros: sum.as_micros().try_into().unwrap_or(u64::MAX), ..Self::default() };
         for (bucket, count) in buckets.into_iter().filter(|(_, count)| *count > 0) {
@@ -64,6 +65,7 @@ impl Histogram {
     }
 
     /// The number and count of each bucket in use, shortest first.
+    #[doc(hidden)]
     pub fn buckets(&self) -> impl Iterator<Item = (u32, u64)> {
         (self.first as u32..).zip(self.counts.iter().copied()).filter(|(_, count)| *count > 0)
     }

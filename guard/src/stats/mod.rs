@@ -17,6 +17,7 @@ use crate::rule::MAX_NAME_BYTES;
 pub const OTHER: &str = "(other)";
 
 /// How many names each map of a [`Stats`] holds, besides [`OTHER`].
+#[doc(hidden)]
 pub const MAX_NAMES: usize = 100;
 
 /// One resource's second.
