@@ -16,6 +16,17 @@ const DEFAULT_URL: &str = "http://127.0.0.1:7420";
 const PATIENCE_WITH_FALLBACK: Duration = Duration::from_secs(1);
 
 /// Sets up a [`Client`]. Each setting starts from the variable that its method names.
+///
+/// ```no_run
+/// # async fn run(token: String) -> Result<(), floodwall_client::Error> {
+/// let client = floodwall_client::Client::builder("shop")
+///     .servers(["https://floodwall-1.internal:7420", "https://floodwall-2.internal:7420"])
+///     .token(token)
+///     .cache_dir("/var/cache/shop")
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
@@ -111,6 +122,31 @@ impl Builder {
     }
 
     /// A file from `floodwall export`, to start from with no server and no cache (`FLOODWALL_SNAPSHOT`).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (folder, silent) = (tempfile::tempdir()?, std::net::TcpListener::bind("127.0.0.1:0")?);
+    /// # let (file, url) = (folder.path().join("export.yaml"), format!("http://{}", silent.local_addr()?));
+    /// # let builder = floodwall_client::Client::builder("shop").servers([url]).token("any").no_cache();
+    /// let export = r#"
+    /// switches:
+    ///   reviews: {degraded: true}
+    /// rules:
+    ///   mail-quota: {kind: rate, resource: mail, limit: 1, per: 1d}
+    /// configs:
+    ///   retries.json: {text: "3"}
+    /// "#;
+    /// std::fs::write(&file, export)?;
+    ///
+    /// // No server answers.
+    /// let client = builder.snapshot(file).connect().await?;
+    /// assert!(client.switch("reviews").await?.is_degraded());
+    /// assert_eq!(*client.config::<u32>("retries.json").await?.get(), 3);
+    /// let guard = client.guard().await?;
+    /// assert!(guard.try_enter("mail").is_ok() && guard.try_enter("mail").is_err());
+    /// # Ok(()) }
+    /// ```
     pub fn snapshot(self, file: impl Into<PathBuf>) -> Self {
         Self { snapshot: Some(file.into()), ..self }
     }
@@ -121,6 +157,7 @@ impl Builder {
     }
 
     /// Uses neither a snapshot nor an override file, whatever the variables say.
+    #[doc(hidden)]
     pub fn no_local_files(self) -> Self {
         Self { snapshot: None, overrides: None, ..self }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::DropGuard;
 
 use crate::link::Link;
-use crate::{Builder, Status, discovery, documents, ids, stock, traffic};
+use crate::{Builder, Status};
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 
@@ -17,11 +17,16 @@ pub struct Client(pub(crate) Arc<Shared>);
 /// Background tasks hold a [`Link`], never this, so that dropping the last handle ends them.
 pub(crate) struct Shared {
     pub(crate) link: Link,
-    pub(crate) discovery: discovery::State,
-    pub(crate) documents: documents::State,
-    pub(crate) ids: ids::State,
-    pub(crate) stock: stock::State,
-    pub(crate) traffic: traffic::State,
+    #[cfg(feature = "discovery")]
+    pub(crate) discovery: crate::discovery::State,
+    #[cfg(feature = "documents")]
+    pub(crate) documents: crate::documents::State,
+    #[cfg(feature = "ids")]
+    pub(crate) ids: crate::ids::State,
+    #[cfg(feature = "stock")]
+    pub(crate) stock: crate::stock::State,
+    #[cfg(feature = "traffic")]
+    pub(crate) traffic: crate::traffic::State,
     _close_on_drop: DropGuard,
 }
 
@@ -32,9 +37,20 @@ impl Client {
     }
 
     pub(crate) fn new(link: Link) -> Self {
-        let (discovery, documents, ids, stock, traffic) = Default::default();
-        let _close_on_drop = link.closing().clone().drop_guard();
-        Self(Arc::new(Shared { link, discovery, documents, ids, stock, traffic, _close_on_drop }))
+        Self(Arc::new(Shared {
+            #[cfg(feature = "discovery")]
+            discovery: Default::default(),
+            #[cfg(feature = "documents")]
+            documents: Default::default(),
+            #[cfg(feature = "ids")]
+            ids: Default::default(),
+            #[cfg(feature = "stock")]
+            stock: Default::default(),
+            #[cfg(feature = "traffic")]
+            traffic: Default::default(),
+            _close_on_drop: link.closing().clone().drop_guard(),
+            link,
+        }))
     }
 
     /// Names this process in lists of clients.
@@ -43,6 +59,14 @@ impl Client {
     }
 
     /// Whether the client is connected, and to what.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// if let floodwall_client::Status::Disconnected { duration, .. } = client.status() {
+    ///     eprintln!("working from the last state for {duration:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn status(&self) -> Status {
         self.0.link.status()
     }

@@ -9,16 +9,38 @@
 //! let client = floodwall_client::Client::builder("shop").connect().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `ids` | `Client::ids`, `generator` |
+//! | `discovery` | `Client::register`, `service`, `balancer` |
+//! | `documents` | `Client::switch`, `config`, `edit` |
+//! | `traffic` | `Client::guard` and its layers; `axum` adds the one for axum |
+//! | `stock` | `Client::stock` |
+//! | `tls` | `https://` servers |
+//!
+//! All are on by default.
 
+#![cfg_attr(
+    not(all(feature = "discovery", feature = "ids", feature = "stock", feature = "traffic")),
+    allow(dead_code, unused_imports, reason = "each feature uses its own part of the link and the cache")
+)]
+
+#[cfg(feature = "discovery")]
 pub mod balance;
 mod builder;
 mod cache;
 mod client;
+#[cfg(feature = "discovery")]
 pub mod discovery;
+#[cfg(feature = "documents")]
 pub mod documents;
+#[cfg(feature = "ids")]
 pub mod ids;
 mod link;
+#[cfg(feature = "stock")]
 pub mod stock;
+#[cfg(feature = "traffic")]
 pub mod traffic;
 
 pub use builder::Builder;

@@ -1,14 +1,21 @@
 //! Floodwall's gRPC package, `floodwall.v1`, and the headers that its calls carry.
 
 mod client_info;
+#[cfg(feature = "documents")]
 mod document_kind;
 pub mod headers;
+#[cfg(feature = "ids")]
 pub mod ids;
+#[cfg(feature = "registry")]
 mod instance;
+#[cfg(feature = "traffic")]
 mod limits;
+#[cfg(feature = "server")]
 mod outgoing;
+#[cfg(feature = "traffic")]
 mod traffic;
 
+#[cfg(feature = "server")]
 pub use outgoing::Outgoing;
 
 /// The generated messages, clients and servers.
@@ -18,4 +25,5 @@ pub mod v1 {
 }
 
 /// The package's file descriptors, for server reflection.
+#[cfg(feature = "server")]
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -22,6 +22,16 @@ pub struct HttpService {
 
 impl Balancer {
     /// A tower service that sends HTTP requests where this balancer picks.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// use tower::ServiceExt;
+    ///
+    /// let orders = client.balancer("orders").await?.http();
+    /// let request = http::Request::get("/orders/7").body(String::new()).expect("the path is valid");
+    /// let response = orders.oneshot(request).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn http(&self) -> HttpService {
         HttpService { forwarder: Forwarder::new(self, Protocol::Http1), timeout: None }
     }

@@ -42,6 +42,17 @@ impl Strategy {
 }
 
 /// How to balance. The defaults suit most services.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use floodwall_client::balance::{Canary, Options, Probe, Strategy};
+///
+/// let options = Options::new(Strategy::LeastConnections)
+///     .probe(Probe::http("/healthz")?, Duration::from_secs(2))
+///     .canary(Canary::new("version", "2").share(0.05).keys(["tester-1"]));
+/// # Ok::<(), floodwall_client::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {

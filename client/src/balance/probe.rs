@@ -14,6 +14,14 @@ use tower::BoxError;
 use crate::{Error, ErrorKind};
 
 /// A check of one address.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// floodwall_client::balance::Probe::tcp().run(&listener.local_addr()?.to_string()).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Probe {

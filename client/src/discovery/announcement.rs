@@ -10,6 +10,16 @@ use crate::Error;
 use crate::link::Settings;
 
 /// An instance to register.
+///
+/// ```
+/// use floodwall_client::discovery::Announcement;
+///
+/// let shop = Announcement::new("shop", "10.0.0.7:8080").metadata("version", "2").weight(3);
+/// assert!(shop.check().is_ok());
+///
+/// let refusal = Announcement::new("shop", "10.0.0.7").check().unwrap_err();
+/// assert_eq!(refusal.field.as_deref(), Some("address"));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Announcement {

@@ -28,6 +28,16 @@ impl Client {
     }
 
     /// Watches those instances of a service that match `filter`. The servers send no others.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// use floodwall_client::discovery::InstanceFilter;
+    ///
+    /// let filter = InstanceFilter { zone: Some("east".parse()?), ..Default::default() };
+    /// let mut nearby = client.service_where("orders", filter).await?;
+    /// println!("now there are {}", nearby.changed().await.len());
+    /// # Ok(()) }
+    /// ```
     pub async fn service_where(&self, name: &str, filter: InstanceFilter) -> Result<Service, Error> {
         let (link, topic) = (&self.0.link, Topic { service: ServiceName::new(name)?, filter });
         // A server would end the stream that all watches share.

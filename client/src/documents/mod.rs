@@ -81,6 +81,14 @@ impl Client {
     }
 
     /// Says how stale the switches, rules and configs are. There is nothing to say until the first is in use.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// if let Some(age) = client.freshness().and_then(|freshness| freshness.stale_for) {
+    ///     eprintln!("the switches may be {age:?} old");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn freshness(&self) -> Option<Freshness> {
         self.0.documents.feed.get()?.freshness()
     }

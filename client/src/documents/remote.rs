@@ -136,6 +136,15 @@ impl Client {
     }
 
     /// Reads a document from a server. It is never older than this client's own writes.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// use floodwall_client::documents::Kind;
+    ///
+    /// let read = client.document(Kind::Config, "banner.txt").await?;
+    /// client.edit(Kind::Config, "banner.txt").if_revision(read.revision).put("Sale!").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn document(&self, kind: Kind, name: &str) -> Result<Document, Error> {
         let (link, (namespace, kind)) = (&self.0.link, self.place(kind));
         let request = &GetDocumentRequest { namespace, kind, name: name.into() };
@@ -146,6 +155,14 @@ impl Client {
     }
 
     /// Reads from a server all documents of a kind whose names start with `prefix`.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// for config in client.documents(floodwall_client::documents::Kind::Config, "shop/").await? {
+    ///     println!("{} has {} bytes", config.name, config.body.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn documents(&self, kind: Kind, prefix: &str) -> Result<Vec<Document>, Error> {
         let (link, (namespace, kind), mut all) = (&self.0.link, self.place(kind), Vec::new());
         let mut request = ListDocumentsRequest { namespace, kind, prefix: prefix.into(), ..Default::default() };

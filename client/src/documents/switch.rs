@@ -137,6 +137,13 @@ impl Client {
     /// Follows a switch. One that nobody has written is not degraded, and shows in the servers' list once it is read.
     ///
     /// This fails only if there is no state at all: no server, no cache, no snapshot and no override of it.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// let reviews = client.switch("reviews").await?;
+    /// let page = if reviews.is_degraded_for("user-42") { "without reviews" } else { "in full" };
+    /// # Ok(()) }
+    /// ```
     pub async fn switch(&self, name: &str) -> Result<Switch, Error> {
         let name = DocumentName::new(name)?;
         self.feed().ready(Some(&(Kind::Switch, name.clone()))).await?;

@@ -19,6 +19,13 @@ const FRESH_FOR: Duration = Duration::from_secs(5);
 
 impl Ids {
     /// Fetches `batch` IDs now, and another batch in the background whenever half of one is left.
+    ///
+    /// ```no_run
+    /// # async fn run(client: floodwall_client::Client) -> Result<(), floodwall_client::Error> {
+    /// let ids = client.ids().prefetch(1000).await?;
+    /// let id = ids.next().await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn prefetch(&self, batch: u32) -> Result<PrefetchedIds, Error> {
         if batch == 0 {
             return Err(Error::invalid("batch", "must be at least 1"));

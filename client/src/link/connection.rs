@@ -8,7 +8,7 @@ use floodwall_model::Revision;
 use floodwall_proto::headers;
 use http::{HeaderName, HeaderValue, Request, header};
 use tonic::body::Body;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Channel, Endpoint};
 use tower::Service;
 
 use crate::Error;
@@ -36,15 +36,11 @@ impl Connection {
         let malformed =
             || Error::invalid("servers", format!("{url:?} is not of the form http://HOST:PORT or https://HOST:PORT"));
         let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
-        let endpoint = match (endpoint.uri().scheme_str(), ca) {
-            (Some("http"), _) => Ok(endpoint),
-            (Some("https"), Some(ca)) => {
-                endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)))
-            }
-            (Some("https"), None) => endpoint.tls_config(ClientTlsConfig::new().with_native_roots()),
+        let endpoint = match endpoint.uri().scheme_str() {
+            Some("http") => endpoint,
+            Some("https") => with_tls(endpoint, ca)?,
             _ => return Err(malformed()),
         };
-        let endpoint = endpoint.map_err(|cause| Error::invalid("ca", format!("cannot set up TLS: {cause:?}")))?;
         let channel = endpoint
             .connect_timeout(CONNECT_WITHIN)
             .http2_keep_alive_interval(PING_EVERY)
@@ -69,6 +65,22 @@ impl Connection {
     pub(super) fn for_any_store(self) -> Self {
         Self { cache: None, ..self }
     }
+}
+
+#[cfg(feature = "tls")]
+fn with_tls(endpoint: Endpoint, ca: Option<&[u8]>) -> Result<Endpoint, Error> {
+    use tonic::transport::{Certificate, ClientTlsConfig};
+
+    let config = match ca {
+        Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    endpoint.tls_config(config).map_err(|cause| Error::invalid("ca", format!("cannot set up TLS: {cause:?}")))
+}
+
+#[cfg(not(feature = "tls"))]
+fn with_tls(endpoint: Endpoint, _: Option<&[u8]>) -> Result<Endpoint, Error> {
+    Err(Error::invalid("servers", format!("{} needs the `tls` feature of floodwall-client", endpoint.uri())))
 }
 
 impl Service<Request<Body>> for Connection {

@@ -25,6 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use floodwall_guard::Rule;
 use floodwall_guard::fleet::Member;
+#[doc(inline)]
 pub use floodwall_guard::fleet::Standing;
 use floodwall_guard::rule::Kind;
 pub use floodwall_guard::{BreakerState, Call, Failure, Outcome, Permit, Priority, Quota, Reason, Refusal};
