@@ -148,6 +148,10 @@ impl Op {
         }
     }
 
+    pub(crate) fn lease(&self) -> Option<LeaseId> {
+        if let Self::Put { lease, .. } = self { *lease } else { None }
+    }
+
     pub(crate) fn value_bytes(&self) -> usize {
         if let Self::Put { value, .. } = self { value.len() } else { 0 }
     }

@@ -1,9 +1,10 @@
 //! Runs batches of commands against the redb file. Everything here blocks.
 //!
-//! One write transaction stays open across batches that need not be on disk yet, so later guards see
-//! their writes. A crash loses that transaction, whose revisions clients may have seen: an unclean
-//! start therefore skips further ahead than it can have reached.
+//! One write transaction stays open across batches, so later guards see their writes, and the journal puts
+//! them on disk meanwhile. A crash loses those that had no need to be there yet, whose revisions clients may
+//! have seen: an unclean start therefore skips further ahead than it can have reached.
 
+use std::fs::File;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ use redb::backends::FileBackend;
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, WriteTransaction};
 use tokio::sync::oneshot;
 
+use super::journal::{self, Journal};
 use super::leases::Leases;
 use super::tables::{Committed, KEYS, STATE, Tables};
 use crate::{Change, Durability, Error, Lease, LeaseId, Op, Outcome, Txn};
 
 pub(super) const FILE: &str = "store.redb";
+const JOURNAL: &str = "store.journal";
 /// The operating system caches the file too, so this need only hold the trees' upper pages.
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_UNFLUSHED_REVISIONS: u64 = 50_000;
@@ -48,7 +51,8 @@ pub(super) struct Disk {
     open_write: Option<WriteTransaction>,
     database: Database,
     revision: Revision,
-    flushed: Revision,
+    committed: Revision,
+    journal: Journal,
     /// Whether the file still says that it was closed in order.
     marked_clean: bool,
 }
@@ -60,42 +64,48 @@ impl Disk {
             Error::CannotOpen(format!("cannot open the data folder {}: {cause}", folder.display()))
         };
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| cannot(&cause))?;
-        // It holds every config, and the folder may be one that others can read.
-        let file = std::fs::File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(folder.join(FILE));
-        let file = FileBackend::new(file.map_err(|cause| cannot(&cause))?);
+        // They hold every config, and the folder may be one that others can read.
+        let open = |name| {
+            let file =
+                File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(folder.join(name));
+            file.map_err(|cause| cannot(&cause))
+        };
+        let file = FileBackend::new(open(FILE)?);
         let database = match Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file) {
             Err(DatabaseError::DatabaseAlreadyOpen) => {
                 return Err(cannot(&"another server is using it; stop that one, or choose another --data-dir"));
             }
             opened => opened.map_err(|cause| cannot(&cause))?,
         };
+        let journal = open(JOURNAL)?;
         // A synced file is still lost in a power cut if its name is not.
-        std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
-        Self::resume(database, floor).map_err(|cause| cannot(&cause))
+        File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
+        Self::resume(database, journal, floor).map_err(|cause| cannot(&cause))
     }
 
-    fn resume(database: Database, floor: Revision) -> Result<(Self, Vec<Lease>), redb::Error> {
+    fn resume(database: Database, journal: File, floor: Revision) -> Result<(Self, Vec<Lease>), redb::Error> {
         let write = database.begin_write()?;
-        let leases = Tables::open(&write)?.leases()?;
         let state = write.open_table(STATE)?.get(())?.map(|state| state.value());
-        let revision = Revision(match state {
-            Some((revision, true)) => revision,
-            Some((revision, false)) => revision + UNCLEAN_SKIP,
-            None => 0,
-        })
-        .max(floor);
-        let marked_clean = state.is_some_and(|(_, clean)| clean);
-        let mut disk = Self { open_write: Some(write), database, revision, flushed: revision, marked_clean };
-        if !marked_clean {
-            disk.commit(false)?;
+        let mut tables = Tables::open(&write)?;
+        let revision = match state {
+            Some((revision, true)) => Revision(revision),
+            Some((committed, false)) => {
+                let redo = |op, revision, ttl| tables.write(op, revision, ttl).map(drop);
+                Revision(journal::replay(&journal, Revision(committed), redo)?.0 + UNCLEAN_SKIP)
+            }
+            None => Revision::ZERO,
         }
-        Ok((disk, leases))
+        .max(floor);
+        let leases = tables.leases()?;
+        drop(tables);
+        let marked_clean = state.is_some_and(|(_, clean)| clean);
+        if marked_clean {
+            write.abort()?;
+        } else {
+            commit(write, revision, false)?;
+        }
+        let journal = Journal::start(journal, revision)?;
+        Ok((Self { open_write: None, database, revision, committed: revision, journal, marked_clean }, leases))
     }
 
     pub(super) fn revision(&self) -> Revision {
@@ -103,7 +113,7 @@ impl Disk {
     }
 
     pub(super) fn has_unflushed(&self) -> bool {
-        self.revision > self.flushed
+        self.revision > self.journal.synced()
     }
 
     /// After an error this must be dropped, and the file opened again.
@@ -136,10 +146,14 @@ impl Disk {
         self.open_write = Some(write);
 
         let closing = !batch.closers.is_empty();
-        let overdue = self.marked_clean || self.revision.0 - self.flushed.0 >= MOST_UNFLUSHED_REVISIONS;
-        let wanted = batch.flush || overdue || !batch.readers.is_empty();
-        if (self.has_unflushed() && wanted) || (closing && !self.marked_clean) {
-            self.commit(closing)?;
+        // Readers see only what redb has committed, and a journal counts only once redb is marked unclean.
+        let commit_wanted = self.revision > self.committed && (self.marked_clean || !batch.readers.is_empty());
+        let overdue = self.revision.0 - self.journal.synced().0 >= MOST_UNFLUSHED_REVISIONS;
+        let sync_wanted = self.has_unflushed() && (batch.flush || overdue);
+        if commit_wanted || (closing && !self.marked_clean) || (sync_wanted && !self.journal.sync(self.revision)?) {
+            commit(self.open_write.take().expect("it was put back above"), self.revision, closing)?;
+            (self.committed, self.marked_clean) = (self.revision, closing);
+            self.journal.rewind(self.revision);
         }
         Ok(())
     }
@@ -155,12 +169,14 @@ impl Disk {
             let found = txn.otherwise.iter().map(|key| tables.get(key)).collect::<redb::Result<_>>()?;
             return Ok(Ok(Outcome::Refused(found)));
         }
-        if txn.ops.iter().any(|op| matches!(op, Op::Put { lease: Some(lease), .. } if leases.ttl(*lease).is_none())) {
+        if txn.ops.iter().filter_map(Op::lease).any(|lease| leases.ttl(lease).is_none()) {
             return Ok(Err(Error::LeaseGone));
         }
-        let revision = self.revision.next();
-        let written = txn.ops.into_iter().filter_map(|op| tables.write(op, revision, leases).transpose());
-        let events = written.collect::<redb::Result<Vec<_>>>()?;
+        let (revision, mut events) = (self.revision.next(), Vec::with_capacity(txn.ops.len()));
+        for op in txn.ops {
+            let ttl = op.lease().and_then(|lease| leases.ttl(lease)).unwrap_or_default();
+            events.extend(tables.write(op, revision, ttl)?.inspect(|event| self.journal.add(event, revision, ttl)));
+        }
         if events.is_empty() {
             return Ok(Ok(Outcome::Unchanged));
         }
@@ -169,16 +185,13 @@ impl Disk {
         Ok(Ok(Outcome::Written(revision)))
     }
 
-    fn commit(&mut self, clean: bool) -> Result<(), redb::Error> {
-        let write = self.open_write.take().expect("a commit follows a write");
-        write.open_table(STATE)?.insert((), (self.revision.0, clean))?;
-        write.commit()?;
-        (self.flushed, self.marked_clean) = (self.revision, clean);
-        Ok(())
-    }
-
     /// The keys as of the last commit.
     pub(super) fn committed(&self) -> Result<(Revision, Committed), redb::Error> {
-        Ok((self.flushed, Committed(Arc::new(self.database.begin_read()?.open_table(KEYS)?))))
+        Ok((self.committed, Committed(Arc::new(self.database.begin_read()?.open_table(KEYS)?))))
     }
+}
+
+fn commit(write: WriteTransaction, revision: Revision, clean: bool) -> Result<(), redb::Error> {
+    write.open_table(STATE)?.insert((), (revision.0, clean))?;
+    Ok(write.commit()?)
 }

@@ -1,6 +1,7 @@
 //! The embedded back end: redb in a folder, with group commit, and lease timers in memory.
 
 mod disk;
+mod journal;
 mod leases;
 mod log;
 mod tables;

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use floodwall_model::Revision;
 use redb::{ReadOnlyTable, ReadableTable, Table, TableDefinition, WriteTransaction};
 
-use super::leases::Leases;
 use super::off_thread;
 use crate::contract::Reader;
 use crate::{Entry, Error, Event, Guard, Key, Lease, LeaseId, Op, Page, Range};
@@ -69,8 +68,8 @@ impl<'a> Tables<'a> {
         Ok(true)
     }
 
-    /// Applies `op` as part of `revision`, and says what that changed.
-    pub(super) fn write(&mut self, op: Op, revision: Revision, leases: &Leases) -> redb::Result<Option<Event>> {
+    /// Applies `op` as part of `revision`, and says what that changed. `ttl` is that of its lease, if it has one.
+    pub(super) fn write(&mut self, op: Op, revision: Revision, ttl: Duration) -> redb::Result<Option<Event>> {
         let path = op.key().as_str().as_bytes();
         let old_lease = match &op {
             Op::Put { value, lease, .. } => {
@@ -83,7 +82,7 @@ impl<'a> Tables<'a> {
             self.leased.remove((lease.0, path))?;
         }
         if let Op::Put { lease: Some(lease), .. } = op {
-            self.leased.insert((lease.0, path), leases.ttl(lease).unwrap_or_default().as_millis() as u64)?;
+            self.leased.insert((lease.0, path), ttl.as_millis() as u64)?;
         }
         Ok(match op {
             Op::Put { key, value, lease } => Some(Event::Put(Entry { key, value, modified: revision, lease })),

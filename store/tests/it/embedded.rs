@@ -1,20 +1,25 @@
-//! Restarts and crashes of the embedded store. A crash is a copy of the file, taken while it is open.
+//! Restarts and crashes of the embedded store. A crash is a copy of the files, taken while they are open.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use floodwall_store::{Durability, Error, FORMAT_VERSION, Key, Op, Outcome, Store, Txn};
+use floodwall_store::{Durability, Entry, Error, FORMAT_VERSION, Key, Op, Outcome, Range, Store, Txn};
 use futures_util::StreamExt;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 use tokio::time::sleep;
 
-use crate::{put, put_leased, read, write};
+use crate::{key, put, put_leased, read, write};
+
+const FILES: [&str; 2] = ["store.redb", "store.journal"];
 
 async fn after_a_crash(folder: &Path) -> (Store, TempDir) {
     let copy = tempdir().unwrap();
-    std::fs::copy(folder.join("store.redb"), copy.path().join("store.redb")).unwrap();
+    for file in FILES {
+        std::fs::copy(folder.join(file), copy.path().join(file)).unwrap();
+    }
     (Store::embedded(copy.path()).await.unwrap(), copy)
 }
 
@@ -53,6 +58,34 @@ async fn a_crash_loses_only_unflushed_writes_and_reuses_no_revision() {
 
     sleep(Duration::from_secs(1)).await;
     assert!(read(&after_a_crash(folder.path()).await.0, "late").await.is_some());
+}
+
+#[tokio::test]
+async fn a_crash_after_any_write_keeps_every_key_with_its_revision_and_lease() {
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let store = Store::embedded(folder.path()).await.unwrap();
+    let lease = store.grant(Duration::from_secs(3600)).await.unwrap().id;
+    let mut expected = BTreeMap::new();
+    for _ in 0..40 {
+        let name = random.u8(..6).to_string();
+        // The long ones fill the journal, so that crashes fall before and after commits.
+        let op = match random.u8(..4) {
+            0 if expected.contains_key(&name) => Op::Delete(key(&name)),
+            1 => put_leased(&name, lease),
+            _ => put(&name, &name.repeat(random.usize(..600_000))),
+        };
+        let modified = write(&store, [op.clone()]).await;
+        match op {
+            Op::Put { key, value, lease } => expected.insert(name, Entry { key, value, modified, lease }),
+            Op::Delete(_) => expected.remove(&name),
+        };
+        let (crashed, _copy) = after_a_crash(folder.path()).await;
+        let all = Range::new(Key::new("test"), 10);
+        assert!(crashed.range(&all).await.unwrap().entries.iter().eq(expected.values()), "at {modified}");
+        crashed.revoke(lease).await.unwrap();
+        let unleased = expected.values().filter(|entry| entry.lease.is_none());
+        assert!(crashed.range(&all).await.unwrap().entries.iter().eq(unleased), "at {modified}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -95,8 +128,9 @@ async fn a_newer_format_is_refused() {
 }
 
 #[tokio::test]
-async fn only_its_owner_can_read_the_file() {
+async fn only_its_owner_can_read_the_files() {
     let folder = tempdir().unwrap();
     let _store = Store::embedded(folder.path()).await.unwrap();
-    assert_eq!(folder.path().join("store.redb").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let mode = |file| folder.path().join(file).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(FILES.map(mode), [0o600; 2]);
 }
