@@ -1,6 +1,7 @@
 //! IDs: every operation with its permission and audit entry, and the handlers that lead to them.
 
 mod grpc;
+mod quoted;
 mod rest;
 
 use std::ops::RangeInclusive;

@@ -52,18 +52,9 @@ struct IssuedIds {
     ids: Vec<i64>,
 }
 
-/// Written by hand, since quoting numbers through `Display` takes several times as long.
 impl IntoResponse for IssuedIds {
     fn into_response(self) -> Response {
-        let mut json = Vec::with_capacity(16 + self.ids.len() * r#""9223372036854775807","#.len());
-        json.extend(br#"{"ids":["#);
-        for (place, id) in self.ids.iter().enumerate() {
-            json.extend_from_slice(if place == 0 { b"\"" } else { b",\"" });
-            serde_json::to_writer(&mut json, id).expect("writing to memory cannot fail");
-            json.push(b'"');
-        }
-        json.extend(b"]}");
-        Encoded(json.into()).into_response()
+        Encoded(super::quoted::list(&self.ids).into()).into_response()
     }
 }
 
