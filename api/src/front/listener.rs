@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -35,7 +36,12 @@ struct Host {
 
 impl Front {
     /// Serves until `stop`, then gives the calls in progress a few seconds to finish.
-    pub async fn serve(self, Port { listener, tls, most_connections }: Port, stop: CancellationToken) {
+    pub fn serve(self, port: Port, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        // Boxed, so that it is compiled here, for speed, and not in the binary's crate, for size.
+        Box::pin(self.accept(port, stop))
+    }
+
+    async fn accept(self, Port { listener, tls, most_connections }: Port, stop: CancellationToken) {
         let host = Arc::new(Host { front: self, protocols: Protocols::new(), tls: tls.map(Tls::acceptor) });
         let mut connections = JoinSet::new();
         let mut watching_load = pin!(host.front.pressure.watch());

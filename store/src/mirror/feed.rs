@@ -10,6 +10,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use floodwall_model::Revision;
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -51,8 +52,9 @@ impl Feed {
     }
 
     /// Follows the store, through any outage, until `stop`.
-    pub async fn run(self, stop: CancellationToken) {
-        stop.run_until_cancelled(self.follow_for_ever()).await;
+    pub fn run(self, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        // Boxed, so that it is compiled here, for speed, and not in the binary's crate, for size.
+        Box::pin(async move { _ = stop.run_until_cancelled(self.follow_for_ever()).await })
     }
 
     async fn follow_for_ever(&self) -> Infallible {
