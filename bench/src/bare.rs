@@ -1,6 +1,10 @@
 //! The floor for any server here: axum and tonic handlers that do nothing but reply.
 
-use anyhow::{Result, ensure};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::Path;
 use axum::routing::any;
@@ -8,20 +12,19 @@ use axum::serve::ListenerExt;
 use bytes::Bytes;
 use floodwall_harness::{Process, free_port};
 use floodwall_proto::Outgoing;
-use floodwall_proto::v1::peer_client::PeerClient;
 use floodwall_proto::v1::peer_server::{Peer, PeerServer};
 use floodwall_proto::v1::{PeerAnswer, PeerQuestion};
-use http::Method;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
-use crate::load::{self, Workload};
-use crate::stage::{Side, on_server_core};
-
-static FILLER: [u8; 1 << 20] = [b'x'; 1 << 20];
+use crate::load::{Shape, Workload};
+use crate::report::Role;
+use crate::side::Side;
+use crate::stage::on_server_core;
 
 fn filler(length: usize) -> Bytes {
+    static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| vec![b'x'; 4 << 20]);
     Bytes::from_static(&FILLER[..length.min(FILLER.len())])
 }
 
@@ -41,7 +44,10 @@ pub(crate) async fn serve(port: u16) -> Result<()> {
     let grpc_url = format!("http://{}", grpc.local_addr()?);
     tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(PeerServer::new(Filler), grpc));
     let routes = Router::new()
-        .route("/bytes/{length}", any(async |Path(length): Path<usize>| filler(length)))
+        .route(
+            "/bytes/{length}/{*rest}",
+            any(async |Path((length, _)): Path<(usize, String)>, _: Bytes| filler(length)),
+        )
         .route("/grpc", any(async move || grpc_url));
     let http = TcpListener::bind(("127.0.0.1", port)).await?.tap_io(|socket| drop(socket.set_nodelay(true)));
     Ok(axum::serve(http, routes).await?)
@@ -65,21 +71,28 @@ impl Bare {
         Ok(Self { process, url, grpc_url })
     }
 
-    /// An axum handler that replies with `length` bytes.
-    pub(crate) fn axum(&self, length: usize) -> Side<'_> {
-        let path = format!("/bytes/{length}");
-        let workload =
-            Workload::http(&self.url, move |_| load::request(Method::GET, &path, ""), move |body| body.len() == length);
-        Side::new("bare axum", &self.process, workload)
+    /// The side that gets calls of the shape of `real`'s, which must have had its turn.
+    pub(crate) fn beside(&self, name: &str, real: Rc<Workload>) -> Side<'_> {
+        Side::new(name, Role::Bare, async move |turn: Duration| {
+            let workload = self.imitation(real.shape().context("no bare handler takes such calls")?)?;
+            // It has no state and does no writes, so half a turn is as steady.
+            workload.measure(&[&self.process], turn / 2).await
+        })
     }
 
-    /// A tonic handler that replies with `length` bytes.
-    pub(crate) fn tonic(&self, length: usize) -> Side<'_> {
-        let workload = Workload::grpc(&self.grpc_url, async move |channel, _| {
-            let question = load::with_token(PeerQuestion { topic: length.to_string(), body: Bytes::new() });
-            ensure!(PeerClient::new(channel).ask(question).await?.get_ref().body.len() == length, "a wrong reply");
-            Ok(())
-        });
-        Side::new("bare tonic", &self.process, workload)
+    fn imitation(&self, shape: &Shape) -> Result<Workload> {
+        Ok(match *shape {
+            Shape::Http { ref request, reply_bytes } => {
+                let mut request = (**request).clone();
+                *request.uri_mut() = format!("/bytes/{reply_bytes}{}", request.uri()).parse()?;
+                Workload::http(&self.url, move |_| request.clone(), move |body| body.len() == reply_bytes)
+            }
+            Shape::Grpc { request_bytes, reply_bytes } => Workload::grpc(
+                &self.grpc_url,
+                "/floodwall.v1.Peer/Ask",
+                move |_| PeerQuestion { topic: reply_bytes.to_string(), body: filler(request_bytes) },
+                move |answer: &PeerAnswer| answer.body.len() == reply_bytes,
+            ),
+        })
     }
 }

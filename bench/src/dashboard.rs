@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use floodwall_client::Client;
-use floodwall_harness::{ADMIN_TOKEN, Backing, Browser, Server};
+use floodwall_harness::{ADMIN_TOKEN, Browser, Server};
 use futures_util::future::try_join_all;
 use http::{HeaderValue, Method, header};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{interval, sleep};
 
-use crate::load::{Http, Workload, cpu_time, request};
-use crate::report;
+use crate::cast::{Cast, REST, SDK};
+use crate::cpu;
+use crate::load::{Http, put_all, request};
+use crate::report::{Goal, Row, median};
 use crate::stage::Stage;
 
 const SERVICES: u64 = 1000;
@@ -21,62 +22,55 @@ const SWITCHES: u64 = 500;
 const BUSY_RESOURCES: u64 = 200;
 const OPEN_DASHBOARDS: usize = 20;
 
-const PAGES: [&str; 10] = [
-    "/",
-    "/traffic",
-    "/traffic/resource?name=resource-7",
-    "/services",
-    "/service?name=service-7",
-    "/switches",
-    "/rules",
-    "/rules?rules=rule-99",
-    "/search?results=77",
-    "/audit",
+const MOST_LOAD_MS: f64 = 300.0;
+const MOST_KB: f64 = 150.0;
+const MOST_PERCENT_OF_A_CORE: f64 = 5.0;
+
+const PAGES: [(&str, &str); 10] = [
+    ("overview", "/"),
+    ("traffic", "/traffic"),
+    ("a resource", "/traffic/resource?name=resource-7"),
+    ("services", "/services"),
+    ("a service", "/service?name=service-7"),
+    ("switches", "/switches"),
+    ("rules", "/rules"),
+    ("rules, filtered", "/rules?rules=rule-99"),
+    ("search", "/search?results=77"),
+    ("audit", "/audit"),
 ];
 
-pub(crate) async fn run(stage: &Stage) -> Result<()> {
-    let server = stage.floodwall(&Backing::Embedded).await?;
-    fill(&server).await?;
-    let rows = async {
+pub(crate) async fn run(stage: &Stage) {
+    let cast = Cast::new(stage);
+    stage.row("Load a page", while_busy(&cast, async |server| page_loads(stage, server).await)).await;
+    stage.row("20 open dashboards", while_busy(&cast, async |server| open_dashboards(stage, server).await)).await;
+}
+
+async fn while_busy(cast: &Cast<'_>, measure: impl AsyncFn(&Server) -> Result<Row>) -> Result<Row> {
+    let server = cast.floodwall(REST).await?;
+    cast.once(REST, "a large fleet", fill(&server.url)).await?;
+    let measuring = async {
         // Long enough for the figures of "now" to be there.
         sleep(Duration::from_secs(2)).await;
-        if stage.wants("page loads") {
-            page_loads(stage, &server).await?;
-        }
-        if stage.wants("open dashboards") {
-            open_dashboards(stage, &server).await?;
-        }
-        Ok(())
+        measure(server).await
     };
     tokio::select! {
-        failed = keep_busy(&server) => failed,
-        done = rows => done,
+        Err(failure) = keep_busy(cast) => Err(failure),
+        row = measuring => Ok(row?.note("With 1,000 services, 100,000 instances, 10,000 rules and 200 busy resources.")),
     }
 }
 
-async fn fill(server: &Server) -> Result<()> {
-    let put = async |count, call: fn(u64) -> (String, Value)| {
-        let call = move |n| {
-            let (path, body) = call(n);
-            request(Method::PUT, &format!("/api/v1/{path}"), body.to_string())
-        };
-        Workload::http(&server.url, call, |_| true).fill(count).await
-    };
-    put(RULES, |n| {
-        (format!("rules/rule-{n}"), json!({"kind": "rate", "resource": format!("resource-{n}"), "limit": 100}))
-    })
-    .await?;
-    put(SWITCHES, |n| (format!("switches/switch-{n}"), json!({"degraded": n % 100 == 0}))).await?;
-    put(INSTANCES, |n| {
-        let instance = json!({"address": format!("127.0.0.1:{}", 20_000 + n / SERVICES), "ttl": "1h"});
-        (format!("services/service-{}/instances/instance-{n}", n % SERVICES), instance)
-    })
-    .await
+async fn fill(url: &str) -> Result<()> {
+    let rule = |n| json!({"kind": "rate", "resource": format!("resource-{n}"), "limit": 100});
+    put_all(url, RULES, move |n| (format!("rules/rule-{n}"), rule(n))).await?;
+    put_all(url, SWITCHES, |n| (format!("switches/switch-{n}"), json!({"degraded": n % 100 == 0}))).await?;
+    let instance = |n: u64| json!({"address": format!("127.0.0.1:{}", 20_000 + n / SERVICES), "ttl": "1h"});
+    put_all(url, INSTANCES, move |n| (format!("services/service-{}/instances/instance-{n}", n % SERVICES), instance(n)))
+        .await
 }
 
 /// Gives the traffic pages something to show.
-async fn keep_busy(server: &Server) -> Result<()> {
-    let client = Client::builder("bench").servers([&server.url]).token(ADMIN_TOKEN).no_cache().connect().await?;
+async fn keep_busy(cast: &Cast<'_>) -> Result<()> {
+    let client = cast.client(SDK).await?;
     let (guard, mut ticks) = (client.guard().await?, interval(Duration::from_millis(200)));
     loop {
         ticks.tick().await;
@@ -87,29 +81,31 @@ async fn keep_busy(server: &Server) -> Result<()> {
 }
 
 /// By the browser's own clock, until the page is parsed and its script has run.
-async fn page_loads(stage: &Stage, server: &Server) -> Result<()> {
+async fn page_loads(stage: &Stage, server: &Server) -> Result<Row> {
     const MEASURE: &str = "const [page] = performance.getEntriesByType('navigation');
         const files = performance.getEntriesByType('resource').filter((file) => file.name.includes('/assets/'));
         return [page.loadEventStart, [page, ...files].reduce((sum, file) => sum + file.encodedBodySize, 0), page.responseStatus]";
     let browser = Browser::open().await;
     browser.sign_in(&server.url, ADMIN_TOKEN).await;
-    println!("page loads in Chromium, with {SERVICES} services, {INSTANCES} instances and {RULES} rules");
-    for path in PAGES {
-        let (mut times, mut bytes) = (Vec::new(), 0.0);
-        for _ in 0..stage.rounds {
+    let (mut row, mut heaviest_kb) = (Row::new("ms"), 0.0_f64);
+    for (name, path) in PAGES {
+        let mut times = Vec::new();
+        for _ in 0..stage.rounds() {
             browser.goto(&format!("{}{path}", server.url)).await?;
             let [took, size, status]: [f64; 3] = serde_json::from_value(browser.execute(MEASURE, Vec::new()).await?)?;
             ensure!(status == 200.0, "{path} gave {status}");
             times.push(took);
-            bytes = size;
+            heaviest_kb = heaviest_kb.max(size / 1e3);
         }
-        println!("  {path:<36} {:>7.0} ms  {:>6.1} KB with nothing cached", report::median(times), bytes / 1e3);
+        row = row.ours(name, Goal::AtMost(MOST_LOAD_MS), median(times));
     }
-    Ok(())
+    Ok(row.note(format!(
+        "In Chromium. The heaviest page is {heaviest_kb:.0} KB with nothing cached, for a goal of {MOST_KB}."
+    )))
 }
 
 /// Each asks once a second, as the script does, but always for the whole page.
-async fn open_dashboards(stage: &Stage, server: &Server) -> Result<()> {
+async fn open_dashboards(stage: &Stage, server: &Server) -> Result<Row> {
     let mut sign_in = request(Method::POST, "/sign-in", format!("token={ADMIN_TOKEN}"));
     sign_in.headers_mut().insert("floodwall-script", HeaderValue::from_static("1"));
     let signed_in = Http::connect(&server.url).await?.send(sign_in).await?;
@@ -132,15 +128,15 @@ async fn open_dashboards(stage: &Stage, server: &Server) -> Result<()> {
         anyhow::Ok(())
     };
     let share_of_a_core = async |paths: &[&str]| {
-        let (started, before) = (Instant::now(), cpu_time(&server.process)?);
+        let (started, before) = (Instant::now(), cpu::time(&server.process)?);
         let watching = try_join_all(paths.iter().cycle().take(OPEN_DASHBOARDS).map(|path| watch(path)));
         tokio::join!(watching, sleep(Duration::from_secs(seconds.into()))).0?;
-        anyhow::Ok(100.0 * (cpu_time(&server.process)? - before).as_secs_f64() / started.elapsed().as_secs_f64())
+        anyhow::Ok(100.0 * (cpu::time(&server.process)? - before).as_secs_f64() / started.elapsed().as_secs_f64())
     };
-    println!("{OPEN_DASHBOARDS} open dashboards: all of the server's CPU");
-    let each = PAGES.iter().map(|path| (*path, std::slice::from_ref(path)));
-    for (name, paths) in [("none open", &[][..]), ("spread over these pages", &PAGES)].into_iter().chain(each) {
-        println!("  {name:<36} {:>7.1} % of a core", share_of_a_core(paths).await?);
+    let mut row = Row::new("% of a core").ours("none open", Goal::None, share_of_a_core(&[]).await?);
+    let each = PAGES.map(|(name, path)| (name, vec![path]));
+    for (name, paths) in [("spread over the pages", PAGES.map(|(_, path)| path).into())].into_iter().chain(each) {
+        row = row.ours(name, Goal::AtMost(MOST_PERCENT_OF_A_CORE), share_of_a_core(&paths).await?);
     }
-    Ok(())
+    Ok(row)
 }

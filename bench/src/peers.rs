@@ -11,7 +11,6 @@ use crate::redis::Redis;
 use crate::stage::on_server_core;
 
 pub(crate) struct Peer {
-    pub(crate) name: &'static str,
     pub(crate) process: Process,
     pub(crate) url: String,
 }
@@ -34,7 +33,7 @@ impl Peer {
             .envs([("RNACOS_NAMING_HEALTH_TIMEOUT_SECOND", "3600"), ("RNACOS_NAMING_INSTANCE_TIMEOUT_SECOND", "7200")]);
         let url = format!("http://127.0.0.1:{port}");
         let write = || form(Method::POST, "/nacos/v1/cs/configs", "dataId=ready&group=g&content=yes".into());
-        let mut peer = Self { name: "r-nacos", process: Process::spawn(command), url };
+        let mut peer = Self { process: Process::spawn(command), url };
         // On one core, a first start sometimes accepts writes and stores nothing. Another start mends that.
         let mut tried = std::time::Instant::now();
         eventually("r-nacos keeps a write", async || {
@@ -51,7 +50,7 @@ impl Peer {
 
     pub(crate) async fn consul() -> Result<Self> {
         let (process, url) = start_consul(on_server_core("consul")).await;
-        let peer = Self { name: "Consul", process, url };
+        let peer = Self { process, url };
         let write = || load::request(Method::PUT, "/v1/kv/ready", "yes");
         eventually("Consul keeps a write", async || peer.keeps(write(), "/v1/kv/ready?raw").await.unwrap_or(false))
             .await;
@@ -62,7 +61,7 @@ impl Peer {
     pub(crate) async fn redis(flags: &[&str]) -> Result<Self> {
         let (mut command, port) = (on_server_core("redis-server"), free_port());
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(flags);
-        let peer = Self { name: "Redis", process: Process::spawn(command), url: format!("redis://127.0.0.1:{port}") };
+        let peer = Self { process: Process::spawn(command), url: format!("redis://127.0.0.1:{port}") };
         let ping = async || Redis::connect(&peer.url).await?.call(&["PING"]).await;
         eventually("Redis answers", async || ping().await.is_ok()).await;
         Ok(peer)
@@ -71,6 +70,6 @@ impl Peer {
     async fn keeps(&self, write: Request<Full<Bytes>>, read: &str) -> Result<bool> {
         let http = Http::connect(&self.url).await?;
         http.send(write).await?;
-        Ok(http.send(load::request(Method::GET, read, "")).await?.body() == "yes")
+        Ok(http.get(read).await?.body() == "yes")
     }
 }

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
+
+use crate::load::Workload;
 
 /// One connection, with one call in flight.
 pub(crate) struct Redis(Mutex<BufReader<TcpStream>>);
@@ -35,4 +37,22 @@ impl Redis {
             _ => bail!("Redis answered {line:?}"),
         }
     }
+}
+
+/// Runs `script` with the `arguments` of each call's number, which start with the count of keys.
+pub(crate) async fn lua(
+    url: &str,
+    script: &str,
+    arguments: impl Fn(u64) -> String + 'static,
+    is_right: impl Fn(&str) -> bool + 'static,
+) -> Result<Workload> {
+    let (url, script) = (url.to_owned(), Redis::connect(url).await?.call(&["SCRIPT", "LOAD", script]).await?);
+    let call = async move |redis: &Redis, n| {
+        let arguments = arguments(n);
+        let reply =
+            redis.call(&["EVALSHA", &script].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>()).await?;
+        ensure!(is_right(&reply), "a wrong reply: {reply}");
+        Ok(())
+    };
+    Ok(Workload::new(async move || Redis::connect(&url).await, call))
 }

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use floodwall_client::balance::{Balancer, Canary, Options, Strategy};
 
-use super::Fleet;
-use crate::stage::{OnLoadCore, Stage};
-use crate::{allocations, report};
+use super::{Fleets, SMALL};
+use crate::allocations;
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
+use crate::stage::Stage;
 
 const BATCH: u64 = 10_000;
 
-/// Nanoseconds a pick, each with a key not seen before, and the allocations of all of them.
-fn time_picks(balancer: &Balancer, period: Duration) -> Result<(f64, u64)> {
+/// Nanoseconds a pick, each with a key not seen before. None may allocate.
+fn time_picks(balancer: &Balancer, period: Duration) -> Result<f64> {
     // A thread's first read of a plan sets up its slot.
     drop(balancer.pick()?);
     let (first_key, mut picks) = (u64::from(fastrand::u32(..)), 0);
@@ -24,10 +26,12 @@ fn time_picks(balancer: &Balancer, period: Duration) -> Result<(f64, u64)> {
         }
         picks += BATCH;
     }
-    Ok((started.elapsed().as_nanos() as f64 / picks as f64, allocations::so_far() - allocated))
+    let took = started.elapsed();
+    ensure!(allocations::so_far() == allocated, "picking must not allocate");
+    Ok(took.as_nanos() as f64 / picks as f64)
 }
 
-pub(super) async fn run(stage: &Stage, fleets: &[Fleet]) -> Result<()> {
+pub(super) async fn run(stage: &Stage, fleets: &Fleets<'_>) {
     let routed = Options::default().own_zone_first().canary(Canary::new("version", "new").share(0.05));
     for (name, options) in [
         ("round robin", Strategy::RoundRobin.into()),
@@ -38,27 +42,23 @@ pub(super) async fn run(stage: &Stage, fleets: &[Fleet]) -> Result<()> {
         ("least connections", Strategy::LeastConnections.into()),
         ("weighted least connections", Strategy::WeightedLeastConnections.into()),
         ("lowest latency", Strategy::LowestLatency.into()),
-        ("own zone first, with a canary", routed),
+        ("own zone and a canary", routed),
     ] {
-        let title = format!("pick: {name}");
-        if !stage.wants(&title) {
-            continue;
-        }
-        let (_pinned, mut sides, mut allocated) = (OnLoadCore::enter()?, Vec::new(), 0);
-        for fleet in fleets {
-            let balancer = fleet.service.balance(Options::no_probes(options.clone())).await?;
-            let mut times = Vec::new();
-            for _ in 0..stage.rounds {
-                let (time, allocations) = time_picks(&balancer, stage.turn() / 10)?;
-                times.push(time);
-                allocated += allocations;
-                // Heartbeats run on this thread too.
-                tokio::task::yield_now().await;
-            }
-            sides.push((fleet.name.as_str(), report::median(times)));
-        }
-        report::figures(&format!("{title} ({allocated} allocations)"), "ns", &sides);
-        ensure!(allocated == 0, "picking must not allocate");
+        stage.row(&format!("Pick: {name}"), compare(stage, fleets, options)).await;
     }
-    Ok(())
+}
+
+async fn compare(stage: &Stage, fleets: &Fleets<'_>, options: Options) -> Result<Row> {
+    let mut sides = Vec::new();
+    for ((name, fleet), role) in
+        fleets.get().await?.into_iter().zip([Role::Yardstick, Role::Ours(Goal::same_as(SMALL))])
+    {
+        let balancer = fleet.service.balance(options.clone().no_probes()).await?;
+        sides.push(Side::new(name, role, async move |turn: Duration| {
+            // Heartbeats run on this thread too.
+            tokio::task::yield_now().await;
+            time_picks(&balancer, turn / 10)
+        }));
+    }
+    stage.compare("ns", sides).await
 }

@@ -2,102 +2,93 @@
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use floodwall_client::Client;
 use floodwall_client::documents::Kind;
-use floodwall_harness::{ADMIN_TOKEN, Backing, Server};
-use floodwall_proto::v1::documents_client::DocumentsClient;
-use floodwall_proto::v1::{DocumentKind, GetDocumentRequest};
+use floodwall_proto::v1::{Document, DocumentKind, GetDocumentRequest};
 use http::Method;
 use serde_json::json;
+use tokio::sync::Mutex;
 
-use crate::bare::Bare;
-use crate::load::{self, Workload, with_token};
-use crate::report;
-use crate::stage::{OnLoadCore, Side, Stage};
+use crate::cast::{Cast, Door, ETCD, GRPC, OVER_ETCD, REST, REST_ON_ETCD, SDK, SDK_ON_ETCD, Work};
+use crate::load::{Workload, occurrences, request};
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
+use crate::stage::OnLoadCore;
+use crate::threads;
 
-const IN_THE_SDK: &str = "Switch read in the SDK";
-const TOGGLE: &str = "Switch toggle to client, median";
+const OFREP: Door = Door { name: "OFREP", ..REST };
+const ATOMIC: &str = "an atomic load";
 
-async fn client_of(server: &Server) -> Result<Client> {
-    Ok(Client::builder("bench")
-        .servers([&server.url])
-        .token(ADMIN_TOKEN)
-        .namespace("default")
-        .no_cache()
-        .connect()
-        .await?)
+pub(super) async fn run(cast: &Cast<'_>) {
+    let reads = cast.compare(&[REST, GRPC, OFREP, REST_ON_ETCD], Work::Read, async |door| read(cast, door).await);
+    cast.stage.row("Switch read", reads).await;
+    for (ending, threads) in threads::ONE_AND_TWO {
+        cast.stage.row(&format!("Switch read in process{ending}"), in_process(cast, threads)).await;
+    }
+    cast.stage.row("Toggle to one client", toggles(cast)).await;
 }
 
-pub(super) async fn run(stage: &Stage) -> Result<()> {
-    let (server, bare) = (stage.floodwall(&Backing::Embedded).await?, Bare::start().await?);
-    let document = server.admin.put("/switches/reviews", json!({"degraded": true, "percent": 50})).await.body;
-    let length = document.len();
-    let rest = Workload::http(
-        &server.url,
-        |_| load::request(Method::GET, "/api/v1/switches/reviews", ""),
-        move |body| body == document,
-    );
-    stage.compare("Switch read, REST", vec![Side::new("Floodwall", &server.process, rest), bare.axum(length)]).await?;
-    let grpc = Workload::grpc(&server.url, async |channel, _| {
-        let request =
-            GetDocumentRequest { kind: DocumentKind::Switch.into(), name: "reviews".into(), ..Default::default() };
-        ensure!(DocumentsClient::new(channel).get(with_token(request)).await?.get_ref().revision > 0, "a wrong reply");
-        Ok(())
-    });
-    stage.compare("Switch read, gRPC", vec![Side::new("Floodwall", &server.process, grpc), bare.tonic(length)]).await?;
-    if stage.wants(IN_THE_SDK) {
-        let (switch, flag) = (client_of(&server).await?.switch("reviews").await?, AtomicBool::new(true));
-        let sides = [
-            ("is_degraded", nanoseconds(|_| black_box(&switch).is_degraded())),
-            ("is_degraded_for, at 50%", nanoseconds(|key| black_box(&switch).is_degraded_for(key.to_le_bytes()))),
-            ("a bare atomic load", nanoseconds(|_| black_box(&flag).load(Ordering::Acquire))),
-        ];
-        report::figures(IN_THE_SDK, "ns", &sides);
-    }
-    if stage.wants(TOGGLE) {
-        toggles(stage, &server).await?;
-    }
-    Ok(())
+async fn read(cast: &Cast<'_>, door: Door) -> Result<Workload> {
+    let server = cast.floodwall(door).await?;
+    server.admin.put("/switches/reviews", json!({"degraded": true, "percent": 50})).await.ok();
+    let is_right = |reply: &[u8]| occurrences(reply, r#""degraded":true"#) == 1;
+    Ok(match door {
+        GRPC => {
+            let kind = DocumentKind::Switch.into();
+            let call = move |_| GetDocumentRequest { kind, name: "reviews".into(), ..Default::default() };
+            Workload::grpc(&server.url, "/floodwall.v1.Documents/Get", call, move |reply: &Document| {
+                is_right(&reply.body)
+            })
+        }
+        OFREP => {
+            let context = |n| format!(r#"{{"context":{{"targetingKey":"user-{n}"}}}}"#);
+            let call = move |n| request(Method::POST, "/ofrep/v1/evaluate/flags/reviews", context(n));
+            Workload::http(&server.url, call, |reply| occurrences(reply, "SPLIT") == 1)
+        }
+        _ => Workload::http(&server.url, |_| request(Method::GET, "/api/v1/switches/reviews", ""), is_right),
+    })
 }
 
-fn nanoseconds(read: impl Fn(u32) -> bool) -> f64 {
-    const READS: u32 = 20_000_000;
-    let started = Instant::now();
-    (0..READS).for_each(|key| _ = black_box(read(key)));
-    started.elapsed().as_secs_f64() * 1e9 / f64::from(READS)
+async fn in_process(cast: &Cast<'_>, threads: usize) -> Result<Row> {
+    cast.floodwall(SDK).await?.admin.put("/switches/half", json!({"degraded": true, "percent": 50})).await.ok();
+    let (client, flag) = (cast.client(SDK).await?, AtomicBool::new(false));
+    let (whole, half) = (client.switch("whole").await?, client.switch("half").await?);
+    let by_key = |key: u64| {
+        black_box(black_box(&half).is_degraded_for(key.to_le_bytes()));
+        true
+    };
+    let sides = vec![
+        threads::side("SDK", Role::Ours(Goal::same_as(ATOMIC)), threads, |_| !black_box(&whole).is_degraded()),
+        threads::side("SDK, by key", Role::Ours(Goal::None), threads, by_key),
+        threads::side(ATOMIC, Role::Yardstick, threads, |_| !black_box(&flag).load(Ordering::Acquire)),
+    ];
+    threads::compare(cast.stage, sides).await
 }
 
 /// Each side is timed until both the reply to its write and the pushed change are in.
-async fn toggles(stage: &Stage, embedded: &Server) -> Result<()> {
-    let backing = Backing::Etcd(stage.etcd().await);
-    let (Backing::Etcd(etcd), on_etcd) = (&backing, stage.floodwall(&backing).await?) else { unreachable!() };
-    let _pinned = OnLoadCore::enter()?;
-    let clients = [client_of(embedded).await?, client_of(&on_etcd).await?];
-    let mut peer = etcd_client::Client::connect(&etcd.urls, None).await?;
-    let mut changes = peer.watch("toggled", None).await?;
-    changes.message().await?;
-    let mut took = [const { Vec::new() }; 3];
-    for round in 0..100 * u32::from(stage.rounds) {
-        let degraded = round % 2 == 0;
-        for (client, took) in clients.iter().zip(&mut took) {
-            let (switch, started) = (client.switch("toggled").await?, Instant::now());
+async fn toggles(cast: &Cast<'_>) -> Result<Row> {
+    let toggling = async |door: Door, times| {
+        let client = cast.client(door).await?;
+        let switch = client.switch("toggled").await?;
+        anyhow::Ok(Side::timed(door.name, Role::Ours(Goal::Within(times, ETCD.name.into())), async move || {
+            let degraded = !switch.is_degraded();
             client.edit(Kind::Switch, "toggled").degrade(degraded).await?;
             ensure!(switch.is_degraded() == degraded, "the toggle has not arrived");
-            took.push(started.elapsed().as_secs_f64() * 1e3);
-        }
-        let started = Instant::now();
-        let (_, change) = tokio::try_join!(peer.put("toggled", degraded.to_string(), None), changes.message())?;
+            Ok(())
+        }))
+    };
+    let mut etcd = etcd_client::Client::connect([cast.url(ETCD).await?], None).await?;
+    let changes = Mutex::new(etcd.watch("toggled", None).await?);
+    changes.lock().await.message().await?;
+    let put_to_watch = Side::timed(ETCD.name, Role::SyncingPeer, async || {
+        let (mut keys, mut changes) = (etcd.kv_client(), changes.lock().await);
+        let (_, change) =
+            tokio::try_join!(keys.put("toggled", fastrand::u64(..).to_string(), None), changes.message())?;
         ensure!(change.is_some_and(|change| change.events().len() == 1), "the put has not arrived");
-        took[2].push(started.elapsed().as_secs_f64() * 1e3);
-    }
-    let [embedded, on_etcd, peer] = took.map(report::median);
-    report::figures(
-        TOGGLE,
-        "ms",
-        &[("Floodwall", embedded), ("Floodwall on etcd", on_etcd), ("etcd, put to watch", peer)],
-    );
-    Ok(())
+        Ok(())
+    });
+    let sides = vec![toggling(SDK, 1.0).await?, toggling(SDK_ON_ETCD, OVER_ETCD).await?, put_to_watch];
+    let _pinned = OnLoadCore::enter()?;
+    cast.stage.take_turns("ms", 100, sides).await
 }

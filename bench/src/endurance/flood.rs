@@ -16,9 +16,10 @@ use tokio::runtime;
 use tokio::sync::oneshot;
 use tokio::time::{interval, sleep};
 
+use crate::report::{Goal, Row};
 use crate::stage::{OnLoadCore, Stage};
 
-pub(super) const TITLE: &str = "Overload: three times capacity";
+pub(super) const TITLE: &str = "Slowest toggle under overload";
 const CONNECTIONS: usize = 2000;
 const INSTANCES: usize = 100;
 const TTL: Duration = Duration::from_secs(3);
@@ -62,7 +63,7 @@ async fn offer(address: &str, rate: f64, period: Duration) -> Result<f64> {
     Ok(offered.get() as f64 / started.elapsed().as_secs_f64())
 }
 
-pub(super) async fn run(stage: &Stage) -> Result<()> {
+pub(super) async fn run(stage: &Stage) -> Result<Row> {
     let probe = stage.floodwall(&Backing::Embedded).await?;
     let server = stage.floodwall(&Backing::Embedded).await?;
     let _pinned = OnLoadCore::enter()?;
@@ -89,9 +90,8 @@ pub(super) async fn run(stage: &Stage) -> Result<()> {
     let ((offered, served), (slowest, fewest)) =
         tokio::try_join!(flood(&server, 3.0 * capacity, LASTS), toggle_and_count)?;
     let evicted = server.admin.metric("floodwall_registry_evictions_total").await;
-    println!("{TITLE}\n  capacity {capacity:.0} /s, offered {offered:.0} /s, served {served:.0} /s");
-    println!(
-        "  slowest toggle {slowest:.0?}; never fewer than {fewest} of {INSTANCES} instances listed; {evicted} evicted"
-    );
-    Ok(())
+    Ok(Row::new("s").ours("SDK", Goal::AtMost(1.0), slowest.as_secs_f64()).note(format!(
+        "Calls a second: capacity {capacity:.0}, offered {offered:.0}, served {served:.0}. \
+         Never fewer than {fewest} of {INSTANCES} instances are listed, and {evicted} are evicted."
+    )))
 }

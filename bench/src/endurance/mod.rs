@@ -11,8 +11,9 @@ use floodwall_harness::{ADMIN_TOKEN, Backing, Server, eventually};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub(crate) use self::soak::run as soak;
+use crate::load;
+use crate::report::{Goal, Row};
 use crate::stage::{OnLoadCore, Stage};
-use crate::{load, report};
 
 const STAMPEDE: usize = 10_000;
 
@@ -21,27 +22,20 @@ async fn connect(server: &Server) -> Result<Client> {
     Ok(builder.timeout(Duration::from_secs(30)).connect().await?)
 }
 
-pub(crate) async fn run(stage: &Stage) -> Result<()> {
-    if stage.wants("Idle memory") {
-        let server = stage.floodwall(&Backing::Embedded).await?;
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        let sizes = [
-            ("resident", load::resident_mib(&server.process)?),
-            ("of that, not the program's file", load::own_mib(&server.process)?),
-        ];
-        report::figures("Idle memory", "MiB", &sizes);
-    }
-    if stage.wants(flood::TITLE) {
-        flood::run(stage).await?;
-    }
-    let title = format!("Stampede: {STAMPEDE} clients, each with a switch, after kill -9");
-    if stage.wants(&title) {
-        stampede(stage, &title).await?;
-    }
-    Ok(())
+pub(crate) async fn run(stage: &Stage) {
+    stage.row("Idle memory", idle(stage)).await;
+    stage.row(flood::TITLE, flood::run(stage)).await;
+    stage.row("Stampede of 10,000 clients", stampede(stage)).await;
 }
 
-async fn stampede(stage: &Stage, title: &str) -> Result<()> {
+async fn idle(stage: &Stage) -> Result<Row> {
+    let server = stage.floodwall(&Backing::Embedded).await?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let row = Row::new("MiB").ours("resident", Goal::AtMost(10.0), load::resident_mib(&server.process)?);
+    Ok(row.ours("without the program's file", Goal::None, load::own_mib(&server.process)?))
+}
+
+async fn stampede(stage: &Stage) -> Result<Row> {
     let mut server = stage.floodwall(&Backing::Embedded).await?;
     let _pinned = OnLoadCore::enter()?;
     let join = async |_| {
@@ -58,8 +52,7 @@ async fn stampede(stage: &Stage, title: &str) -> Result<()> {
     };
     eventually("every client has the toggle", async || clients.iter().all(is_back)).await;
     let (took, memory) = (started.elapsed(), load::resident_mib(&server.process)?);
-    println!(
-        "{title}\n  all are back and have a new toggle {took:.2?} after the restart; the server holds {memory:.0} MiB"
-    );
-    Ok(())
+    Ok(Row::new("s").ours("SDK", Goal::None, took.as_secs_f64()).note(format!(
+        "From the restart after `kill -9` until all are back and have a new toggle. The server holds {memory:.0} MiB."
+    )))
 }

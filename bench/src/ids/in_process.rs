@@ -8,32 +8,34 @@ use anyhow::{Result, ensure};
 use ferroid::generator::AtomicSnowflakeGenerator;
 use ferroid::id::SnowflakeTwitterId;
 use ferroid::time::{CachedClock, DirectClock, TWITTER_EPOCH, TimeSource};
-use floodwall_client::Client;
 use floodwall_client::ids::LocalIds;
-use floodwall_harness::{ADMIN_TOKEN, Server};
+use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
-use crate::report;
+use crate::cast::{Cast, SDK};
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
 use crate::stage::Stage;
+use crate::threads::ONE_AND_TWO;
 
-pub(super) async fn run(stage: &Stage, server: &Server) -> Result<()> {
-    let client = Client::builder("bench").servers([&server.url]).token(ADMIN_TOKEN).no_cache().connect().await?;
-    let local = client.ids().local().await?;
-    for (title, threads, count, repeats) in [
-        ("in process, a burst of 1,000,000 IDs", 1, 1_000_000, 1),
-        ("in process, a burst of 1,000,000 IDs on two threads", 2, 1_000_000, 1),
-        ("in process, a burst of 2,000 IDs", 1, 2000, 33),
-        ("in process, a burst of 2,000 IDs on two threads", 2, 2000, 33),
-    ] {
-        if stage.wants(title) {
-            bursts(title, &local, Burst { threads, count }, repeats * usize::from(stage.rounds)).await;
+const CACHED: &str = "ferroid, cached clock";
+
+pub(super) async fn run(cast: &Cast<'_>) {
+    let issuer = OnceCell::new();
+    let claim = async || {
+        let client = cast.client(SDK).await?;
+        anyhow::Ok((client.ids().local().await?, client))
+    };
+    // `ferroid` waits for the clock after 4,096, so only a short burst shows the cost of its code.
+    for (size, count, repeats, times) in [("1,000,000", 1_000_000, 1, 0.05), ("2,000", 2000, 33, 2.0)] {
+        for (ending, threads) in ONE_AND_TWO {
+            let row = async {
+                let (local, _) = issuer.get_or_try_init(claim).await?;
+                bursts(cast.stage, local, Burst { threads: threads as u32, count }, repeats, times).await
+            };
+            cast.stage.row(&format!("Burst of {size} IDs{ending}"), row).await;
         }
     }
-    sustained(stage, "in process, sustained", async || local.next().await).await?;
-    let prefetched = client.ids().prefetch(10_000).await?;
-    sustained(stage, "prefetched in batches of 10,000, sustained", async || prefetched.next().await).await?;
-    client.close().await;
-    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -71,43 +73,39 @@ impl Burst {
     }
 }
 
-async fn bursts(title: &str, local: &LocalIds, burst: Burst, repeats: usize) {
+async fn bursts(stage: &Stage, local: &LocalIds, burst: Burst, repeats: u32, times: f64) -> Result<Row> {
     let cached = CachedClock::<1>::with_epoch(TWITTER_EPOCH);
-    let mut turns = [const { Vec::new() }; 3];
-    for _ in 0..repeats {
-        // Long enough for the clock to pass the burst before.
-        sleep(Duration::from_millis(2 + u64::from(burst.count) / 4000)).await;
-        turns[0].push(burst.time(|| local.try_next().expect("the burst fits the lead on the clock")));
-        turns[1].push(burst.time_ferroid(cached.clone()));
-        turns[2].push(burst.time_ferroid(DirectClock::<1>::with_epoch(TWITTER_EPOCH)));
-    }
-    let [floodwall, cached, direct] = turns.map(report::median);
-    let sides = [("floodwall", floodwall), ("ferroid, cached clock", cached), ("ferroid, direct clock", direct)];
-    report::figures(title, "ns/ID", &sides);
+    let sides = vec![
+        Side::new("SDK", Role::Ours(Goal::Within(times, CACHED.into())), async |_| {
+            // Long enough for the clock to pass the burst before.
+            sleep(Duration::from_millis(2 + u64::from(burst.count) / 4000)).await;
+            Ok(burst.time(|| local.try_next().expect("the burst fits the lead on the clock")))
+        }),
+        Side::new(CACHED, Role::Peer, async |_| Ok(burst.time_ferroid(cached.clone()))),
+        Side::new("ferroid", Role::Peer, async |_| Ok(burst.time_ferroid(DirectClock::<1>::with_epoch(TWITTER_EPOCH)))),
+    ];
+    stage.take_turns("ns", repeats, sides).await
 }
 
-/// Millions a second of `next`, whose IDs must rise.
-async fn rate(length: Duration, next: impl AsyncFn() -> Result<i64, floodwall_client::Error>) -> Result<f64> {
-    let (started, mut count, mut last) = (Instant::now(), 0_u32, 0);
-    while started.elapsed() < length {
-        for _ in 0..1000 {
+/// Millions a second of `next`, after `untimed` of them. Its IDs must rise.
+pub(super) async fn rate(
+    untimed: u64,
+    length: Duration,
+    next: impl AsyncFn() -> Result<i64, floodwall_client::Error>,
+) -> Result<f64> {
+    let mut last = 0;
+    let mut take = async |count| {
+        for _ in 0..count {
             let id = next().await?;
             ensure!(id > std::mem::replace(&mut last, id), "{id} does not rise");
         }
-        count += 1;
+        Ok(())
+    };
+    take(untimed).await?;
+    let (started, mut thousands) = (Instant::now(), 0_u32);
+    while started.elapsed() < length {
+        take(1000).await?;
+        thousands += 1;
     }
-    Ok(f64::from(count) / 1e3 / started.elapsed().as_secs_f64())
-}
-
-async fn sustained(
-    stage: &Stage,
-    title: &str,
-    next: impl AsyncFn() -> Result<i64, floodwall_client::Error>,
-) -> Result<()> {
-    if stage.wants(title) {
-        // The first turn uses up the lead on the clock, which is not a rate that can be kept up.
-        rate(Duration::from_secs(1), &next).await?;
-        super::report_against_ceiling(title, rate(stage.turn(), &next).await?);
-    }
-    Ok(())
+    Ok(f64::from(thousands) / 1e3 / started.elapsed().as_secs_f64())
 }

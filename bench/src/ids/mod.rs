@@ -2,73 +2,83 @@
 
 mod in_process;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use floodwall_harness::{Backing, Server};
 use floodwall_idgen::Preset;
-use floodwall_proto::v1::NextRequest;
-use floodwall_proto::v1::ids_client::IdsClient;
+use floodwall_proto::v1::{NextRequest, NextResponse};
 use http::Method;
 
-use crate::bare::Bare;
+use crate::cast::{Cast, Door, GRPC, GRPC_ON_ETCD, Protocol, REST, REST_ON_ETCD, SDK, Work};
 use crate::load::{self, Workload};
-use crate::report;
-use crate::stage::{OnLoadCore, Side, Stage};
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
+use crate::stage::Stage;
 
-/// The length of a JSON reply, less its IDs, and of each ID with its quotes and comma.
-const JSON_BYTES: (usize, usize) = (9, 21);
+/// The least length of an ID in JSON, with its quotes and comma.
+const JSON_BYTES: usize = 20;
+const BATCH: u32 = 1000;
 
-pub(crate) async fn run(stage: &Stage) -> Result<()> {
-    let (bare, embedded) = (Bare::start().await?, stage.floodwall(&Backing::Embedded).await?);
-    in_process::run(stage, &embedded).await?;
-    served(stage, "embedded", &embedded, &bare).await?;
-    drop(embedded);
-    let etcd = Backing::Etcd(stage.etcd().await);
-    served(stage, "etcd", &stage.floodwall(&etcd).await?, &bare).await
+pub(crate) async fn run(stage: &Stage) {
+    let cast = Cast::new(stage);
+    in_process::run(&cast).await;
+    for (title, count, doors, work) in [
+        ("One ID", 1, &[REST, GRPC, SDK, REST_ON_ETCD, GRPC_ON_ETCD][..], Work::Read),
+        ("10 IDs", 10, &[REST, GRPC], Work::Read),
+        // The layout's ceiling sets the pace of these, so the goal is the next row's.
+        ("1,000 IDs", BATCH, &[REST, GRPC], Work::Occasional),
+    ] {
+        stage.row(title, cast.compare(doors, work, async |door| take(&cast, door, count).await)).await;
+    }
+    stage.row("IDs sustained", sustained(&cast)).await;
 }
 
-async fn served(stage: &Stage, store: &str, server: &Server, bare: &Bare) -> Result<()> {
-    let floodwall = |workload| Side::new("floodwall", &server.process, workload);
-    let one_over_grpc = vec![floodwall(grpc(server, 1)), bare.tonic(8)];
-    stage.compare(&format!("one ID over gRPC, {store}"), one_over_grpc).await?;
-    let one_over_rest = vec![floodwall(rest(server, 1)), bare.axum(JSON_BYTES.0 + JSON_BYTES.1)];
-    stage.compare(&format!("one ID over REST, {store}"), one_over_rest).await?;
-    let many_over_rest = vec![floodwall(rest(server, 1000)), bare.axum(JSON_BYTES.0 + 1000 * JSON_BYTES.1)];
-    stage.compare(&format!("1,000 IDs over REST, {store}"), many_over_rest).await?;
-    at_the_ceiling(stage, &format!("batches of 1,000 IDs over gRPC, {store}"), server).await
-}
-
-fn grpc(server: &Server, count: u32) -> Workload {
-    Workload::grpc(&server.url, async move |channel, _| {
-        let reply = IdsClient::new(channel).next(load::with_token(NextRequest { count, ..Default::default() })).await?;
-        let ids = &reply.get_ref().ids;
-        ensure!(ids.len() == count as usize && ids.is_sorted_by(|a, b| a < b), "a wrong reply");
-        Ok(())
+async fn take(cast: &Cast<'_>, door: Door, count: u32) -> Result<Workload> {
+    let is_right = move |ids: &[i64]| ids.len() == count as usize && ids.is_sorted_by(|a, b| a < b);
+    let url = cast.url(door).await?;
+    Ok(if door == SDK {
+        let client = cast.client(door).await?;
+        Workload::new(
+            async || Ok(()),
+            async move |(), _| {
+                ensure!(is_right(&client.ids().batch(count).await?), "a wrong reply");
+                Ok(())
+            },
+        )
+    } else if door.protocol == Protocol::Grpc {
+        let call = move |_| NextRequest { count, ..Default::default() };
+        Workload::grpc(url, "/floodwall.v1.Ids/Next", call, move |reply: &NextResponse| is_right(&reply.ids))
+    } else {
+        let path = if count == 1 { "/api/v1/ids".to_owned() } else { format!("/api/v1/ids?count={count}") };
+        let is_right =
+            move |body: &[u8]| body.starts_with(br#"{"ids":[""#) && body.len() >= count as usize * JSON_BYTES;
+        Workload::http(url, move |_| load::request(Method::POST, &path, ""), is_right)
     })
 }
 
-fn rest(server: &Server, count: usize) -> Workload {
-    let path = if count == 1 { "/api/v1/ids".to_owned() } else { format!("/api/v1/ids?count={count}") };
-    let is_right = move |body: &[u8]| body.starts_with(br#"{"ids":[""#) && body.len() >= count * JSON_BYTES.1;
-    Workload::http(&server.url, move |_| load::request(Method::POST, &path, ""), is_right)
-}
-
-async fn at_the_ceiling(stage: &Stage, title: &str, server: &Server) -> Result<()> {
-    if !stage.wants(title) {
-        return Ok(());
+/// Millions a second, in each way to take many.
+async fn sustained(cast: &Cast<'_>) -> Result<Row> {
+    let ceiling = Preset::Default.layout().peak_rate();
+    let role = || Role::Ours(Goal::AtLeast(0.95 * ceiling as f64 / 1e6));
+    // An issuer may run a second ahead of the clock, and does not keep up that rate. So each turn first uses that up.
+    let lead = ceiling * 3 / 2;
+    let client = cast.client(SDK).await?;
+    let (local, prefetched) = (client.ids().local().await?, client.ids().prefetch(10_000).await?);
+    let mut sides = vec![
+        Side::new("SDK, in process", role(), async |turn| {
+            in_process::rate(lead, turn, async || local.next().await).await
+        }),
+        Side::new("SDK, prefetched", role(), async |turn| {
+            in_process::rate(lead, turn, async || prefetched.next().await).await
+        }),
+    ];
+    for door in [GRPC, GRPC_ON_ETCD] {
+        let (workload, processes) = (take(cast, door, BATCH).await?, cast.behind(door).await?.processes());
+        sides.push(Side::new(door.name, role(), async move |turn: Duration| {
+            workload.fill(lead / u64::from(BATCH)).await?;
+            Ok(workload.rate(&processes, turn).await? * f64::from(BATCH) / 1e6)
+        }));
     }
-    let (_pinned, ceiling) = (OnLoadCore::enter()?, Preset::Default.layout().peak_rate());
-    let workload = grpc(server, 1000);
-    // The first second's lead on the clock is not a rate that can be kept up.
-    workload.fill(2 * ceiling / 1000).await?;
-    let mut rates = Vec::new();
-    for _ in 0..stage.rounds {
-        rates.push(load::measure(&workload, &[&server.process], stage.turn()).await?.calls_a_second / 1e3);
-    }
-    report_against_ceiling(title, report::median(rates));
-    Ok(())
-}
-
-fn report_against_ceiling(title: &str, millions_a_second: f64) {
-    let ceiling = Preset::Default.layout().peak_rate() as f64 / 1e6;
-    report::figures(title, "million IDs/s", &[("floodwall", millions_a_second), ("the layout's ceiling", ceiling)]);
+    let row = cast.stage.compare("million/s", sides).await?;
+    Ok(row.note("The goal is 95% of the default layout's ceiling. Over gRPC, in batches of 1,000."))
 }

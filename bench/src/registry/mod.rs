@@ -1,75 +1,133 @@
 //! Rows for the registry.
 
-mod contender;
+mod calls;
+mod large;
+mod population;
 mod push;
 
-use std::time::Duration;
-
 use anyhow::Result;
+use floodwall_harness::eventually;
 
-use self::contender::{Contender, Dialect, Kind};
-use crate::bare::Bare;
-use crate::load::{Workload, resident_mib};
-use crate::report;
+pub(crate) use self::population::Population;
+use crate::cast::{CONSUL_API, Cast, Door, ETCD, EVERY_DOOR, GRPC, Host, MAIN_DOORS, NACOS, REST, Work};
+use crate::load::{CHURN, Workload};
 use crate::stage::Stage;
 
-const BEATING: u64 = 500;
-const MANY: u64 = 100_000;
+const TEN: Population = Population::new("ten", 10, 10);
+const HUNDRED: Population = Population::new("hundred", 100, 100);
+const THOUSAND: Population = Population::new("thousand", 1000, 1000);
+const BULKY: Population = Population { is_bulky: true, ..Population::new("bulky", 10, 10) };
+const CHURNING: Population = Population::new("churning", 100, 100);
+const TENANTS: Population = Population { namespaces: 1000, ..Population::new("tenant", 10_000, 10) };
+/// Long turns start over at these counts, before the registry or the machine is full.
+const NEW: Population = Population::new("new", 250_000, 100);
+const NEW_AND_BULKY: Population = Population { is_bulky: true, ..Population::new("new", 20_000, 100) };
+const LEAVING: Population = Population::new("leaving", 10_000_000, 100);
+const HTTP_SD: Door = Door { name: "http_sd", ..REST };
 
-pub(crate) async fn run(stage: &Stage) -> Result<()> {
-    compare(stage, "register", 0, |side, dialect| side.register(dialect)).await?;
-    compare(stage, "heartbeat", BEATING, |side, dialect| side.heartbeat(dialect, BEATING)).await?;
-    for size in [10, 100] {
-        let title = format!("discover {size} instances");
-        compare(stage, &title, size, |side, dialect| side.discover(dialect, size)).await?;
-    }
-    memory(stage).await?;
-    push::run(stage).await
+const BULK: &str = "Bulky: names of 200 bytes, and 2 KiB of metadata in 16 entries.";
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Discover,
+    DiscoverInChurn,
+    Scrape,
+    Heartbeat,
+    Deregister,
+    Register,
+    RegisterAgain,
 }
 
-/// One row, on fresh servers that each hold `filled` instances.
-async fn compare(
-    stage: &Stage,
-    title: &str,
-    filled: u64,
-    workload: impl Fn(&Contender, Dialect) -> Workload,
-) -> Result<()> {
-    if !stage.wants(title) {
-        return Ok(());
-    }
-    let mut contenders = Vec::new();
-    for kind in [Kind::Embedded, Kind::OnEtcd, Kind::Nacos, Kind::Consul] {
-        let contender = Contender::start(stage, kind).await?;
-        contender.fill(filled).await?;
-        contenders.push(contender);
-    }
-    let bare = Bare::start().await?;
-    let reply_bytes = if title.starts_with("discover") { contenders[0].first_service().await?.len() } else { 0 };
-    let sides = contenders.iter().flat_map(|contender| {
-        contender.dialects().iter().map(|(name, dialect)| contender.side(name, workload(contender, *dialect)))
-    });
-    stage.compare(title, sides.chain([bare.axum(reply_bytes), bare.tonic(reply_bytes)]).collect()).await
+type Case = (&'static str, Operation, Population, &'static [Door], &'static str);
+
+const READS: [Case; 8] = [
+    ("Discover 10", Operation::Discover, TEN, EVERY_DOOR, ""),
+    ("Discover 100", Operation::Discover, HUNDRED, EVERY_DOOR, ""),
+    ("Discover 1,000", Operation::Discover, THOUSAND, EVERY_DOOR, ""),
+    ("Discover 10, bulky", Operation::Discover, BULKY, MAIN_DOORS, BULK),
+    ("Discover 100, in churn", Operation::DiscoverInChurn, CHURNING, MAIN_DOORS, CHURN),
+    ("Discover 10, over 1,000 namespaces", Operation::Discover, TENANTS, &[REST, GRPC, NACOS], ""),
+    ("Scrape 100 targets", Operation::Scrape, HUNDRED, &[HTTP_SD], ""),
+    ("Heartbeat", Operation::Heartbeat, THOUSAND, EVERY_DOOR, ""),
+];
+
+/// These come last, since they leave the servers full.
+const WRITES: [Case; 3] = [
+    ("Deregister", Operation::Deregister, LEAVING, EVERY_DOOR, ""),
+    ("Register", Operation::Register, NEW, EVERY_DOOR, ""),
+    ("Register, bulky", Operation::Register, NEW_AND_BULKY, &[REST, GRPC, NACOS, ETCD], BULK),
+];
+
+pub(crate) async fn run(stage: &Stage) {
+    let cast = Cast::new(stage);
+    rows(&cast, &READS).await;
+    push::run(&cast).await;
+    rows(&cast, &WRITES).await;
+    drop(cast);
+    large::run(stage).await;
 }
 
-/// Consul is left out, since it takes too long to fill.
-async fn memory(stage: &Stage) -> Result<()> {
-    let title = "memory with 100,000 instances";
-    if !stage.wants(title) {
-        return Ok(());
+async fn rows(cast: &Cast<'_>, cases: &[Case]) {
+    for &(title, operation, all, doors, note) in cases {
+        let workload = async |door| operation.workload(cast, door, all).await;
+        cast.stage.row(title, async { Ok(cast.compare(doors, operation.work(), workload).await?.note(note)) }).await;
     }
-    let (mut totals, mut each) = (Vec::new(), Vec::new());
-    for kind in [Kind::Embedded, Kind::OnEtcd, Kind::Nacos] {
-        let contender = Contender::start(stage, kind).await?;
-        let resident = || contender.processes().into_iter().map(resident_mib).collect::<Result<Vec<_>>>();
-        let before = resident()?;
-        contender.fill(MANY).await?;
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        for ((name, before), after) in [kind.name(), "etcd itself"].into_iter().zip(before).zip(resident()?) {
-            totals.push((name, after));
-            each.push((name, (after - before) * f64::from(1 << 20) / MANY as f64));
+}
+
+impl Operation {
+    fn work(self) -> Work {
+        match self {
+            Self::Discover | Self::DiscoverInChurn => Work::Read,
+            Self::Scrape => Work::Occasional,
+            Self::Heartbeat | Self::Register | Self::RegisterAgain => Work::Write,
+            Self::Deregister => Work::Durable,
         }
     }
-    report::figures(title, "MiB", &totals);
-    report::figures(&format!("{title}, growth per instance"), "bytes", &each);
+
+    async fn workload(self, cast: &Cast<'_>, door: Door, all: Population) -> Result<Workload> {
+        let (protocol, url) = (door.protocol, cast.url(door).await?);
+        let all = match self {
+            Self::Register | Self::Deregister => Population { copy: protocol as u8, ..all },
+            _ => fill(cast, door, all).await?,
+        };
+        let register_from = |first: u64| calls::register(protocol, url, move |n| all.instance(first + n));
+        // Far from where another door's laps start, so that no call repeats what is there.
+        let again = || register_from(all.count * 1000 * (1 + protocol as u64));
+        Ok(match self {
+            Self::Discover => calls::discover(protocol, url, all, all.per_service),
+            Self::DiscoverInChurn => calls::discover(protocol, url, all, all.per_service).during(again()),
+            Self::Scrape => calls::targets(url, all),
+            Self::Heartbeat => calls::heartbeat(protocol, url, all),
+            Self::Register => register_from(0),
+            Self::RegisterAgain => again(),
+            Self::Deregister => {
+                // Most servers answer alike whether or not they had the instance, so one service is watched as it goes.
+                let (trial, count) = (Population { name: "trial", count: 10, per_service: 10, ..all }, 10);
+                calls::register(protocol, url, move |n| trial.instance(n)).fill(count).await?;
+                until_listed(cast, door, trial, count).await?;
+                calls::deregister(protocol, url, trial).fill(count).await?;
+                until_listed(cast, door, trial, 0).await?;
+                calls::deregister(protocol, url, all).using_up(register_from(0))
+            }
+        })
+    }
+}
+
+/// Registers `all` unless they are there, and returns them as `door` knows them.
+pub(crate) async fn fill(cast: &Cast<'_>, door: Door, all: Population) -> Result<Population> {
+    // Consul's API passes the checks only of what was registered through it.
+    let all = Population { copy: (door == CONSUL_API).into(), ..all };
+    let filling = async {
+        let protocol = if door == GRPC || door.host == Host::OnEtcd { REST.protocol } else { door.protocol };
+        calls::register(protocol, cast.url(door).await?, move |n| all.instance(n)).fill(all.count).await?;
+        until_listed(cast, door, all, all.per_service).await
+    };
+    cast.once(door, &format!("{all:?}"), filling).await.map(|()| all)
+}
+
+/// Consul's catalog follows its agent a moment later.
+async fn until_listed(cast: &Cast<'_>, door: Door, all: Population, count: u64) -> Result<()> {
+    let listing = calls::discover(door.protocol, cast.url(door).await?, all, count);
+    eventually(&format!("{} lists {count} instances", door.name), async || listing.fill(1).await.is_ok()).await;
     Ok(())
 }

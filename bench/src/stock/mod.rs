@@ -1,22 +1,22 @@
-//! A whole flash sale through the SDK, beside Redis running a Lua script that does the same.
+//! Taking stock, and a whole flash sale through the SDK, beside Redis running a Lua script that does the same.
 
 use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use floodwall_client::Client;
-use floodwall_harness::{ADMIN_TOKEN, Backing, Server};
-use floodwall_proto::v1::BuyerRequest;
-use floodwall_proto::v1::stock_client::StockClient;
+use floodwall_proto::v1::{BuyerRequest, TicketReply};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
+use http::{Method, StatusCode};
+use serde_json::json;
 
-use crate::load::{Workload, with_token};
-use crate::peers::Peer;
-use crate::redis::Redis;
-use crate::report;
-use crate::stage::{OnLoadCore, Side, Stage};
+use crate::cast::{Cast, Door, GRPC, Protocol, REDIS, REST, REST_ON_ETCD, SDK, SDK_ON_ETCD, SYNCING_REDIS, Work};
+use crate::load::{Workload, occurrences, request};
+use crate::redis::{self, Redis};
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
+use crate::stage::Stage;
 
 const AT_ONCE: usize = 64;
 
@@ -35,46 +35,61 @@ struct Sale {
     items: u64,
 }
 
-const SALES: [(&str, Sale); 2] = [
-    ("Stock: a whole sale, 1,000,000 buyers for 1,000 items", Sale { buyers: 1_000_000, items: 1000 }),
-    ("Stock: winners only, 50,000 buyers for as many items", Sale { buyers: 50_000, items: 50_000 }),
-];
-const SOLD_OUT: &str = "Stock: sold out, answered by a server";
-
-pub(crate) async fn run(stage: &Stage) -> Result<()> {
-    let (embedded, etcd) = (stage.floodwall(&Backing::Embedded).await?, Backing::Etcd(stage.etcd().await));
-    let on_etcd = stage.floodwall(&etcd).await?;
-    let redis = Peer::redis(&[]).await?;
-    let syncing = Peer::redis(&["--appendonly", "yes", "--appendfsync", "always"]).await?;
-    for (title, sale) in SALES.into_iter().filter(|(title, _)| stage.wants(title)) {
-        let _pinned = OnLoadCore::enter()?;
-        let mut rates: [Vec<f64>; 4] = Default::default();
-        for round in 0..stage.rounds {
-            let name = format!("sale-{}-{round}", sale.items);
-            rates[0].push(sale.through_sdk(&embedded, &name).await?);
-            rates[1].push(sale.through_sdk(&on_etcd, &name).await?);
-            rates[2].push(sale.through_redis(&redis, &name).await?);
-            rates[3].push(sale.through_redis(&syncing, &name).await?);
-        }
-        let names = ["Floodwall SDK", "Floodwall SDK, on etcd", "Redis, in memory", "Redis, syncing each write"];
-        report::figures(title, "buyers/s", &names.into_iter().zip(rates.map(report::median)).collect::<Vec<_>>());
+pub(crate) async fn run(stage: &Stage) {
+    let cast = Cast::new(stage);
+    for (title, total, work, doors) in [
+        ("Take stock, sold out", 0, Work::Read, &[REST, GRPC, REST_ON_ETCD, REDIS][..]),
+        ("Take stock, and win", 10_000_000, Work::Durable, &[REST, GRPC, REST_ON_ETCD, REDIS, SYNCING_REDIS]),
+    ] {
+        stage.row(title, cast.compare(doors, work, async |door| take(&cast, door, total).await)).await;
     }
-    sold_out(stage, &embedded, &redis).await
+    for (title, sale, goal, peers) in [
+        ("Sale of 1,000 to 1,000,000 buyers", Sale { buyers: 1_000_000, items: 1000 }, Goal::Lead, &[REDIS][..]),
+        ("Sale of 20,000 to as many", Sale { buyers: 20_000, items: 20_000 }, Goal::Durable, &[REDIS, SYNCING_REDIS]),
+    ] {
+        stage.row(title, sale.compare(&cast, goal, peers)).await;
+    }
 }
 
-async fn connect(server: &Server) -> Result<Client> {
-    Ok(Client::builder("bench").servers([&server.url]).token(ADMIN_TOKEN).no_cache().connect().await?)
+/// Each call is a new buyer's, for a stock of `total`.
+async fn take(cast: &Cast<'_>, door: Door, total: u64) -> Result<Workload> {
+    let (url, stock, wins) = (cast.url(door).await?, format!("{total}-by-{}", door.protocol as u8), total > 0);
+    if door.protocol == Protocol::Redis {
+        let arguments = move |n| format!("2 {stock} {stock}-winners buyer-{n} {total}");
+        return redis::lua(url, TAKE, arguments, move |ticket| (ticket != "0") == wins).await;
+    }
+    cast.floodwall(door).await?.admin.put(&format!("/stock/{stock}"), json!({"total": total})).await.ok();
+    Ok(if door.protocol == Protocol::Grpc {
+        let call = move |n| BuyerRequest { stock: stock.clone(), buyer: format!("buyer-{n}"), ..Default::default() };
+        Workload::grpc(url, "/floodwall.v1.Stock/Take", call, move |reply: &TicketReply| reply.ticket.is_some() == wins)
+    } else {
+        let path = format!("/api/v1/stock/{stock}/take");
+        let (status, marker) = if wins { (StatusCode::OK, r#""ticket""#) } else { (StatusCode::CONFLICT, "sold out") };
+        let call = move |n| request(Method::POST, &path, format!(r#"{{"buyer":"buyer-{n}"}}"#));
+        Workload::any_http(url, call, move |reply| reply.status() == status && occurrences(reply.body(), marker) > 0)
+    })
 }
 
 impl Sale {
-    async fn through_sdk(self, server: &Server, name: &str) -> Result<f64> {
-        let stock = connect(server).await?.stock(name);
-        stock.put(self.items, None).await?;
-        self.time(async |_, buyer| Ok(stock.take(buyer).await?.is_some())).await
+    async fn compare(self, cast: &Cast<'_>, goal: Goal, peers: &[Door]) -> Result<Row> {
+        let (name, mut sides) = (|| format!("sale-{}", fastrand::u64(..)), Vec::new());
+        for door in [SDK, SDK_ON_ETCD] {
+            let client = cast.client(door).await?;
+            sides.push(Side::new(door.name, Role::Ours(goal.clone()), async move |_| {
+                let stock = client.stock(&name());
+                stock.put(self.items, None).await?;
+                self.time(async |_, buyer| Ok(stock.take(buyer).await?.is_some())).await
+            }));
+        }
+        for &door in peers {
+            let (url, role) = (cast.url(door).await?, door.role(Work::Durable));
+            sides.push(Side::new(door.name, role, async move |_| self.through_redis(url, &name()).await));
+        }
+        cast.stage.compare("buyers/s", sides).await
     }
 
-    async fn through_redis(self, redis: &Peer, name: &str) -> Result<f64> {
-        let connections = try_join_all((0..AT_ONCE).map(|_| Redis::connect(&redis.url))).await?;
+    async fn through_redis(self, url: &str, name: &str) -> Result<f64> {
+        let connections = try_join_all((0..AT_ONCE).map(|_| Redis::connect(url))).await?;
         let script = connections[0].call(&["SCRIPT", "LOAD", TAKE]).await?;
         let (winners, items) = (format!("{name}-winners"), self.items.to_string());
         self.time(async |lane, buyer| {
@@ -98,28 +113,4 @@ impl Sale {
         ensure!(won.get() == self.items, "{} tickets for {} items", won.get(), self.items);
         Ok(self.buyers as f64 / started.elapsed().as_secs_f64())
     }
-}
-
-/// What a loser costs a server, for callers without the SDK.
-async fn sold_out(stage: &Stage, server: &Server, redis: &Peer) -> Result<()> {
-    connect(server).await?.stock("gone").put(0, None).await?;
-    let grpc = Workload::grpc(&server.url, async |channel, n| {
-        let request = BuyerRequest { stock: "gone".into(), buyer: format!("buyer-{n}"), ..BuyerRequest::default() };
-        ensure!(StockClient::new(channel).take(with_token(request)).await?.into_inner().ticket.is_none());
-        Ok(())
-    });
-    let (url, script) = (redis.url.clone(), Redis::connect(&redis.url).await?.call(&["SCRIPT", "LOAD", TAKE]).await?);
-    let lua = Workload::new(
-        async move || Redis::connect(&url).await,
-        async move |redis: &Redis, n| {
-            ensure!(redis.call(&["EVALSHA", &script, "2", "gone", "none", &format!("buyer-{n}"), "0"]).await? == "0");
-            Ok(())
-        },
-    );
-    stage
-        .compare(
-            SOLD_OUT,
-            vec![Side::new("Floodwall, gRPC", &server.process, grpc), Side::new("Redis", &redis.process, lua)],
-        )
-        .await
 }

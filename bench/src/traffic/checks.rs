@@ -1,126 +1,170 @@
-//! `/check` and the statistics, through each door.
+//! Asking a server whether a call may pass, through each door.
 
-use std::time::{Instant, UNIX_EPOCH};
+use std::net::Ipv4Addr;
 
-use anyhow::{Result, ensure};
-use floodwall_harness::{Backing, Server, eventually};
-use floodwall_proto::v1::traffic_client::TrafficClient;
-use floodwall_proto::v1::{CheckRequest, TrafficReport, TrafficSecond};
+use anyhow::Result;
+use floodwall_harness::{Backing, eventually};
+use floodwall_proto::v1::{CheckRequest, CheckResponse};
 use http::Method;
 use serde_json::json;
 
-use crate::bare::Bare;
-use crate::load::{self, Workload, with_token};
-use crate::report;
-use crate::stage::{Side, Stage};
+use crate::cast::{Cast, Door, GRPC, GRPC_ON_ETCD, Protocol, REST, REST_ON_ETCD, Work};
+use crate::load::{CPU_PER_CALL, Workload, put_all, request, scattered};
+use crate::report::{Goal, Role, Row};
+use crate::side::Side;
+use crate::stage::Stage;
 
-const REST: &str = "check, REST";
-const GRPC: &str = "check, gRPC";
-const FORWARDED: &str = "check, through another server";
-const READING: &str = "statistics";
+const GATEWAY: Door = Door { name: "gateway", ..REST };
+const ENVOY: Door = Door { name: "Envoy", ..GRPC };
 
-fn rest(server: &Server, body: fn(u64) -> String) -> Workload {
-    let request = move |number| load::request(Method::POST, "/api/v1/check", body(number));
-    Workload::http(&server.url, request, |body| body == br#"{"allowed":true}"#)
+/// Rate rules that let every call through, each on a resource of its own. Calls go to each in turn.
+#[derive(Clone, Copy)]
+struct Rules {
+    name: &'static str,
+    count: u64,
+    /// How many callers are counted apart, if any.
+    keys: Option<u64>,
 }
 
-fn plain(_: u64) -> String {
-    r#"{"resource":"checkout"}"#.into()
-}
+const TEN: Rules = Rules { name: "plain", count: 10, keys: None };
+const KEYED: Rules = Rules { name: "keyed", count: 1, keys: Some(50_000) };
+const MANY: Rules = Rules { count: 10_000, ..TEN };
 
-fn keyed(number: u64) -> String {
-    format!(r#"{{"resource":"search","key":"user-{}"}}"#, number % 50_000)
-}
-
-async fn add_rules(server: &Server) {
-    server.admin.put("/rules/plain", json!({"kind": "rate", "resource": "checkout", "limit": 1e9})).await.ok();
-    server
-        .admin
-        .put("/rules/keyed", json!({"kind": "rate", "resource": "search", "limit": 1000, "per_key": true}))
-        .await
-        .ok();
-    server.admin.post("/check", json!({"resource": "checkout"})).await.ok();
-}
-
-pub(super) async fn run(stage: &Stage) -> Result<()> {
-    if stage.wants(REST) || stage.wants(GRPC) {
-        let (server, bare) = (stage.floodwall(&Backing::Embedded).await?, Bare::start().await?);
-        add_rules(&server).await;
-        let ours = |name, workload| Side::new(name, &server.process, workload);
-        let sides =
-            vec![ours("Floodwall", rest(&server, plain)), ours("50,000 keys", rest(&server, keyed)), bare.axum(16)];
-        stage.compare(REST, sides).await?;
-        let grpc = Workload::grpc(&server.url, async |channel, _| {
-            let request = CheckRequest { resource: "checkout".into(), ..CheckRequest::default() };
-            ensure!(TrafficClient::new(channel).check(with_token(request)).await?.get_ref().allowed, "it was refused");
-            Ok(())
-        });
-        stage.compare(GRPC, vec![ours("Floodwall", grpc), bare.tonic(2)]).await?;
+pub(super) async fn run(stage: &Stage) {
+    let (cast, large) = (Cast::new(stage), Cast::new(stage));
+    for (title, rules, doors) in [
+        ("Check", TEN, &[REST, GRPC, GATEWAY, ENVOY, REST_ON_ETCD, GRPC_ON_ETCD][..]),
+        ("Check, over 50,000 keys", KEYED, &[REST, GRPC, GATEWAY, ENVOY]),
+    ] {
+        stage.row(title, cast.compare(doors, Work::Read, async |door| rules.ready(&cast, door).await)).await;
     }
-    if stage.wants(FORWARDED) {
-        forwarded(stage).await?;
-    }
-    if stage.wants(READING) {
-        reading(stage).await?;
-    }
-    Ok(())
+    let (many, few) = (async |door| MANY.ready(&large, door).await, async |door| TEN.ready(&cast, door).await);
+    let flat = large.compare_sizes(&[REST, GRPC], Work::Read, many, (&cast, "10", few));
+    stage.row("Check, cold, among 10,000 rules", flat).await;
+    drop((cast, large));
+    stage.row("Check, through another server", forwarded(stage)).await;
 }
 
-async fn forwarded(stage: &Stage) -> Result<()> {
+impl Rules {
+    async fn ready(self, cast: &Cast<'_>, door: Door) -> Result<Workload> {
+        let url = cast.url(door).await?;
+        cast.once(door, self.name, self.put(url)).await?;
+        Ok(self.check(door, url))
+    }
+
+    async fn put(self, url: &str) -> Result<()> {
+        let (limit, per_key) = if self.keys.is_some() { (1000.0, true) } else { (1e9, false) };
+        let rule = move |n| {
+            let name = self.resource(n);
+            (format!("rules/{name}"), json!({"kind": "rate", "resource": name, "limit": limit, "per_key": per_key}))
+        };
+        put_all(url, self.count, rule).await?;
+        // A resource's first check sets up its statistics.
+        self.check(REST, url).fill(self.count).await
+    }
+
+    fn resource(self, n: u64) -> String {
+        format!("{}-{}", self.name, scattered(n, self.count))
+    }
+
+    /// An address, which is what a gateway counts by.
+    fn key(self, n: u64) -> Option<String> {
+        self.keys.map(|keys| Ipv4Addr::from_bits(0x0a00_0000 + scattered(n, keys) as u32).to_string())
+    }
+
+    fn check(self, door: Door, url: &str) -> Workload {
+        if door == GATEWAY {
+            let call = move |n| {
+                let token = floodwall_harness::ADMIN_TOKEN;
+                let path = format!("/api/v1/gateway/check?resource={}&token={token}", self.resource(n));
+                let (mut call, address) = (request(Method::GET, &path, ""), self.key(n).unwrap_or("10.0.0.1".into()));
+                call.headers_mut().insert("x-forwarded-for", address.parse().expect("it is ASCII"));
+                call
+            };
+            Workload::http(url, call, <[u8]>::is_empty)
+        } else if door == ENVOY {
+            let call = move |n| {
+                let entries = [("resource", Some(self.resource(n))), ("remote_address", self.key(n))].into_iter();
+                let entries = entries.filter_map(|(key, value)| Some(envoy::Entry { key: key.into(), value: value? }));
+                envoy::Request {
+                    domain: "edge".into(),
+                    descriptors: vec![envoy::Descriptor { entries: entries.collect() }],
+                }
+            };
+            Workload::grpc(url, envoy::PATH, call, |reply: &envoy::Response| reply.overall_code == envoy::OK)
+        } else if door.protocol == Protocol::Grpc {
+            let call = move |n| CheckRequest { resource: self.resource(n), key: self.key(n), ..Default::default() };
+            Workload::grpc(url, "/floodwall.v1.Traffic/Check", call, |reply: &CheckResponse| reply.allowed)
+        } else {
+            let call = move |n| {
+                let key = self.key(n).map(|key| format!(r#","key":"{key}""#)).unwrap_or_default();
+                request(Method::POST, "/api/v1/check", format!(r#"{{"resource":"{}"{key}}}"#, self.resource(n)))
+            };
+            Workload::http(url, call, |body| body == br#"{"allowed":true}"#)
+        }
+    }
+}
+
+async fn forwarded(stage: &Stage) -> Result<Row> {
     let backing = Backing::Etcd(stage.etcd().await);
     let mut servers = [stage.floodwall(&backing).await?, stage.floodwall(&backing).await?];
-    add_rules(&servers[0]).await;
+    TEN.put(&servers[0].url).await?;
+    KEYED.put(&servers[0].url).await?;
     eventually("the owner is the first", async || {
         servers.swap(0, 1);
         servers[0].admin.metric("floodwall_limits_owned").await == 1.0
     })
     .await;
     let [owner, other] = &servers;
-    let both = |name, workload| Side { name, processes: vec![&owner.process, &other.process], workload };
-    let sides = vec![
-        both("Floodwall", rest(other, plain)),
-        both("50,000 keys", rest(other, keyed)),
-        both("at the owner", rest(owner, plain)),
-    ];
-    stage.compare(FORWARDED, sides).await?;
-    println!("  checks judged by a share: {}", other.admin.metric("floodwall_limits_checks_on_shares").await);
-    Ok(())
+    let forwarding = |name, rules: Rules| {
+        Side::loaded(
+            name,
+            Role::Ours(Goal::None),
+            vec![&other.process, &owner.process],
+            rules.check(REST, &other.url).into(),
+        )
+    };
+    let direct =
+        Side::loaded("at the owner", Role::Yardstick, vec![&owner.process], TEN.check(REST, &owner.url).into());
+    let sides = vec![forwarding(REST_ON_ETCD.name, TEN), forwarding("REST, 50,000 keys", KEYED), direct];
+    let row = stage.compare(CPU_PER_CALL, sides).await?;
+    let on_shares = other.admin.metric("floodwall_limits_checks_on_shares").await;
+    Ok(row.note(format!("The second share is the owning server's. {on_shares} checks were judged by a share instead.")))
 }
 
-/// A full history of 1,000 busy resources.
-async fn reading(stage: &Stage) -> Result<()> {
-    let server = stage.floodwall(&Backing::Embedded).await?;
-    let mut grpc = TrafficClient::new(tonic::transport::Endpoint::new(server.url.clone())?.connect().await?);
-    let (before, now) = (load::resident_mib(&server.process)?, UNIX_EPOCH.elapsed()?.as_secs());
-    for time in now - 900..now {
-        let second = |number| TrafficSecond {
-            time,
-            resource: format!("resource-{number}"),
-            passed: 1000,
-            refused: [("a-limit".into(), 20)].into(),
-            latency: (60..76).map(|bucket| (bucket, 60)).collect(),
-            ..TrafficSecond::default()
-        };
-        let (seconds, sent_at_ms) = ((0..1000).map(second).collect(), UNIX_EPOCH.elapsed()?.as_millis() as u64);
-        grpc.report(with_token(TrafficReport { seconds, sent_at_ms, ..TrafficReport::default() })).await?;
+/// The fields of Envoy's rate limit protocol that these calls use.
+mod envoy {
+    pub(super) const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+    pub(super) const OK: i32 = 1;
+
+    #[derive(prost::Message)]
+    pub(super) struct Request {
+        #[prost(string, tag = "1")]
+        pub(super) domain: String,
+        #[prost(message, repeated, tag = "2")]
+        pub(super) descriptors: Vec<Descriptor>,
     }
-    let mut sides = Vec::new();
-    for path in [
-        "/traffic?window=10s",
-        "/traffic?window=1m",
-        "/traffic?window=15m",
-        "/traffic/resource-7?window=15m",
-        "//metrics",
-    ] {
-        let mut times = Vec::new();
-        for _ in 0..stage.rounds {
-            let started = Instant::now();
-            ensure!(server.admin.get(path).await.text().contains("resource-7"), "{path} lacks a resource");
-            times.push(started.elapsed().as_secs_f64() * 1e3);
-        }
-        sides.push((path, report::median(times)));
+
+    #[derive(prost::Message)]
+    pub(super) struct Descriptor {
+        #[prost(message, repeated, tag = "1")]
+        pub(super) entries: Vec<Entry>,
     }
-    let memory = load::resident_mib(&server.process)? - before;
-    report::figures(&format!("{READING}: 15 minutes of 1,000 resources, in {memory:.0} MiB"), "ms", &sides);
-    Ok(())
+
+    #[derive(prost::Message)]
+    pub(super) struct Entry {
+        #[prost(string, tag = "1")]
+        pub(super) key: String,
+        #[prost(string, tag = "2")]
+        pub(super) value: String,
+    }
+
+    #[derive(prost::Message)]
+    pub(super) struct Response {
+        #[prost(int32, tag = "1")]
+        pub(super) overall_code: i32,
+        /// Left encoded. It only counts toward the reply's length.
+        #[prost(bytes = "bytes", repeated, tag = "2")]
+        statuses: Vec<bytes::Bytes>,
+    }
 }
