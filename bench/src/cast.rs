@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use floodwall_client::Client;
 use floodwall_harness::{ADMIN_TOKEN, Backing, Etcd, Process, Server};
 use tokio::sync::OnceCell;
@@ -14,7 +14,7 @@ use crate::load::{CPU_PER_CALL, Workload};
 use crate::peers::Peer;
 use crate::report::{Goal, ON_ETCD, Role, Row};
 use crate::side::Side;
-use crate::stage::{OnLoadCore, Stage};
+use crate::stage::{OnLoadCore, Stage, caught};
 
 /// Of etcd's own cost for a write or a heartbeat, with Floodwall in front of it.
 pub(crate) const OVER_ETCD: f64 = 1.3;
@@ -138,7 +138,8 @@ impl Running {
 
 pub(crate) struct Cast<'a> {
     pub(crate) stage: &'a Stage,
-    hosts: [OnceCell<Running>; Host::SyncingRedis as usize + 1],
+    /// One that cannot start is not tried again, since each try may take a while.
+    hosts: [OnceCell<Result<Running>>; Host::SyncingRedis as usize + 1],
     bare: OnceCell<Bare>,
     done: RefCell<HashSet<(Host, String)>>,
 }
@@ -149,7 +150,9 @@ impl<'a> Cast<'a> {
     }
 
     pub(crate) async fn behind(&self, door: Door) -> Result<&Running> {
-        self.hosts[door.host as usize].get_or_try_init(|| Box::pin(Running::start(self.stage, door.host))).await
+        let start = || caught(Box::pin(Running::start(self.stage, door.host)));
+        let started = self.hosts[door.host as usize].get_or_init(start).await;
+        started.as_ref().map_err(|error| anyhow!("cannot start the server behind {}: {error:#}", door.name))
     }
 
     pub(crate) async fn url(&self, door: Door) -> Result<&str> {

@@ -22,12 +22,15 @@ type Run = (&'static str, &'static str);
 
 const PUT: (Run, Option<Run>) = (("config put app value", "app"), Some(("kv put app @value", "Success")));
 
+const REGISTER: &str = "Command: register";
+const DOES_MORE: &str = "Floodwall's command also runs a program, and deregisters when that ends.";
+
 const CASES: [(&str, (Run, Option<Run>)); 7] = [
     ("Command: put a config", PUT),
     ("Command: get a config", (("config get app", "xxxx"), Some(("kv get app", "xxxx")))),
     ("Command: list 100 services", (("services", "listed0-99"), Some(("catalog services", "listed0-99")))),
     (
-        "Command: register",
+        REGISTER,
         (
             ("register web --address 127.0.0.1:1 -- echo ran", "ran"),
             Some(("services register -name=web -address=127.0.0.1 -port=1", "Registered")),
@@ -41,7 +44,8 @@ const CASES: [(&str, (Run, Option<Run>)); 7] = [
 pub(crate) async fn run(stage: &Stage) {
     let cast = Cast::new(stage);
     for (title, runs) in CASES {
-        stage.row(title, compare(&cast, runs)).await;
+        let note = if title == REGISTER { DOES_MORE } else { "" };
+        stage.row(title, async { Ok(compare(&cast, runs).await?.note(note)) }).await;
     }
 }
 
@@ -57,8 +61,7 @@ async fn compare(cast: &Cast<'_>, (ours, theirs): (Run, Option<Run>)) -> Result<
         sides.push(Side::new(door.name, role, async move |_| time(cast, door, run).await));
     }
     let _pinned = OnLoadCore::enter()?;
-    let row = cast.stage.take_turns("ms", 3, sides).await?;
-    Ok(row.note("From start to exit. Floodwall's `register` also runs a program, and deregisters when that ends."))
+    cast.stage.take_turns("ms", 3, sides).await
 }
 
 async fn time(cast: &Cast<'_>, door: Door, (words, expected): Run) -> Result<f64> {

@@ -150,20 +150,23 @@ async fn time<W: Future<Output = Result<()>> + Send + 'static>(
         }
     };
     write(changes[0]).await?;
+    let (mut took, began) = (Vec::new(), Instant::now());
     while watchers.len() < count {
         let joining = JOINING_AT_ONCE.min(count - watchers.len());
         tally.awaited.fetch_add(joining, Relaxed);
         (0..joining).for_each(|_| drop(watchers.spawn(watch(Watcher { tally: tally.clone(), seen: 0 }))));
         all_in(&mut watchers).await?;
     }
-    let (mut took, began) = (Vec::new(), Instant::now());
-    for &change in changes[1..].iter().take_while(|_| began.elapsed() < cast.stage.allowance()) {
+    for &change in &changes[1..] {
         // Long polls open again after each change, which must not count in the next.
         until_idle(server).await?;
         tally.awaited.fetch_add(count, Relaxed);
         let started = Instant::now();
         let arriving = async { all_in(&mut watchers).await.map(|()| started.elapsed()) };
         took.push(tokio::try_join!(write(change), arriving)?.1.as_secs_f64() * 1e3);
+        if began.elapsed() > cast.stage.allowance() {
+            break;
+        }
     }
     watchers.shutdown().await;
     until_idle(server).await?;

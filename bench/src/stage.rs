@@ -54,7 +54,7 @@ pub(crate) fn on_server_core(program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 /// The harness panics where it cannot go on, which must cost no more than an error does.
-async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work)
         .catch_unwind()
         .await

@@ -61,7 +61,7 @@ async fn sustained(cast: &Cast<'_>) -> Result<Row> {
     let ceiling = Preset::Default.layout().peak_rate();
     let role = || Role::Ours(Goal::AtLeast(0.95 * ceiling as f64 / 1e6));
     // An issuer may run a second ahead of the clock, and does not keep up that rate. So each turn first uses that up.
-    let lead = ceiling * 3 / 2;
+    let lead = ceiling * 2;
     let client = cast.client(SDK).await?;
     let (local, prefetched) = (client.ids().local().await?, client.ids().prefetch(10_000).await?);
     let mut sides = vec![
