@@ -19,7 +19,8 @@ mod traffic;
 pub use outgoing::Outgoing;
 
 /// The generated messages, clients and servers.
-#[expect(missing_docs, clippy::allow_attributes, reason = "generated code")]
+#[expect(missing_docs, reason = "generated code")]
+#[cfg_attr(feature = "server", expect(clippy::allow_attributes, reason = "generated code"))]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/floodwall.v1.rs"));
 }
