@@ -3,9 +3,9 @@
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
 use fantoccini::elements::Element;
+use fantoccini::error::CmdError;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
@@ -18,6 +18,17 @@ pub struct Browser {
     client: Client,
     driver_url: String,
     driver: Process,
+}
+
+/// Repeats `command` until it succeeds, since a page that loads meanwhile fails any command.
+async fn once_settled<T>(what: &str, command: impl AsyncFn() -> Result<T, CmdError>) -> T {
+    let mut answer = None;
+    eventually(what, async || {
+        answer = command().await.ok();
+        answer.is_some()
+    })
+    .await;
+    answer.unwrap()
 }
 
 impl Browser {
@@ -51,8 +62,7 @@ impl Browser {
 
     /// Waits for the element at `xpath`.
     pub async fn element(&self, xpath: &str) -> Element {
-        let waiting = self.client.wait().at_most(Duration::from_secs(30)).every(Duration::from_millis(25));
-        waiting.for_element(Locator::XPath(xpath)).await.unwrap_or_else(|cause| panic!("no {xpath}: {cause}"))
+        once_settled(xpath, async || self.client.find(Locator::XPath(xpath)).await).await
     }
 
     /// Waits for the field whose label reads `label`.
@@ -80,7 +90,8 @@ impl Browser {
 
     /// The text that the page shows.
     pub async fn text(&self) -> String {
-        self.client.execute("return document.body.innerText", Vec::new()).await.unwrap().as_str().unwrap().to_owned()
+        let read = async || self.client.execute("return document.body.innerText", Vec::new()).await;
+        once_settled("the page's text", read).await.as_str().unwrap().to_owned()
     }
 
     /// The errors in the console since the last call.
