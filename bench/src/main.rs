@@ -66,6 +66,10 @@ enum Group {
 }
 
 impl Group {
+    fn heading(self) -> String {
+        if self == Self::Ids { "IDs".into() } else { format!("{self:?}") }
+    }
+
     async fn run(self, stage: &Stage) -> Result<()> {
         match self {
             Self::Registry => registry::run(stage).await,

@@ -108,7 +108,7 @@ impl Stage {
             self.results.borrow_mut().forget(group);
         }
         if let Err(error) = caught(rows).await {
-            self.fail(&format!("{group:?}"), &error);
+            self.fail(&group.heading(), &error);
         }
     }
 

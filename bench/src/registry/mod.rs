@@ -9,7 +9,7 @@ use anyhow::Result;
 use floodwall_harness::eventually;
 
 pub(crate) use self::population::Population;
-use crate::cast::{CONSUL_API, Cast, Door, ETCD, EVERY_DOOR, GRPC, Host, MAIN_DOORS, NACOS, REST, Work};
+use crate::cast::{CONSUL_API, Cast, Door, ETCD, EVERY_DOOR, GRPC, MAIN_DOORS, NACOS, REST, Work};
 use crate::load::{CHURN, Workload};
 use crate::stage::Stage;
 
@@ -118,8 +118,7 @@ pub(crate) async fn fill(cast: &Cast<'_>, door: Door, all: Population) -> Result
     // Consul's API passes the checks only of what was registered through it.
     let all = Population { copy: (door == CONSUL_API).into(), ..all };
     let filling = async {
-        let protocol = if door == GRPC || door.host == Host::OnEtcd { REST.protocol } else { door.protocol };
-        calls::register(protocol, cast.url(door).await?, move |n| all.instance(n)).fill(all.count).await?;
+        calls::register(door.protocol, cast.url(door).await?, move |n| all.instance(n)).fill(all.count).await?;
         until_listed(cast, door, all, all.per_service).await
     };
     cast.once(door, &format!("{all:?}"), filling).await.map(|()| all)

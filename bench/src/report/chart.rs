@@ -24,7 +24,7 @@ struct Chart {
 struct Line {
     y: usize,
     label: String,
-    /// None for a group's heading.
+    /// Empty for a group's heading.
     marks: Vec<Mark>,
 }
 
@@ -61,7 +61,7 @@ pub(super) fn render(outcomes: &[Outcome]) -> Result<String> {
     for group in outcomes.chunk_by(|a, b| a.group == b.group) {
         let rows = group.iter().map(|outcome| (outcome.title.clone(), marks(outcome)));
         let judged: Vec<_> = rows.filter(|(_, marks)| !marks.is_empty()).collect();
-        labelled.extend((!judged.is_empty()).then(|| (format!("{:?}", group[0].group), Vec::new())));
+        labelled.extend((!judged.is_empty()).then(|| (group[0].group.heading(), Vec::new())));
         labelled.extend(judged);
     }
     let lines = labelled.into_iter().enumerate().map(|(n, (label, marks))| Line { y: TOP + n * LINE, label, marks });
@@ -71,7 +71,14 @@ pub(super) fn render(outcomes: &[Outcome]) -> Result<String> {
             0 => "goal".into(),
             1.. => format!("{}×", 1 << power),
         };
-        (x_of(power.into()), label)
+        let beyond = if power == SPAN.0 {
+            "≤ "
+        } else if power == SPAN.1 {
+            "≥ "
+        } else {
+            ""
+        };
+        (x_of(power.into()), format!("{beyond}{label}"))
     };
     let (lines, ticks): (Vec<_>, _) = (lines.collect(), (SPAN.0..=SPAN.1).map(tick).collect());
     Ok(Chart { height: TOP + (lines.len() + 1) * LINE, goal: x_of(0.0), ticks, lines }.render()? + "\n")

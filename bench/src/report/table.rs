@@ -8,7 +8,7 @@ const COLUMNS: [&str; 10] =
 pub(super) fn render(outcomes: &[Outcome]) -> String {
     let (mut lines, mut notes) = (vec![line(&COLUMNS), line(&COLUMNS.map(|_| "---"))], Vec::new());
     for group in outcomes.chunk_by(|a, b| a.group == b.group) {
-        lines.push(line(&[&format!("**{:?}**", group[0].group)]));
+        lines.push(line(&[&format!("**{}**", group[0].group.heading())]));
         for Outcome { title, row, .. } in group {
             let note = row.as_ref().map_or_else(|why| why, |row| &row.note).replace('\n', " ");
             let mut title = title.clone();
