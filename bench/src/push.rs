@@ -126,8 +126,12 @@ pub(crate) async fn compare<W: Future<Output = Result<()>> + Send + 'static>(
             role = Role::Ours(Goal::Within(count as f64 / fewer as f64, name));
         }
         row = row.with(door.name, role, took);
-        sizes.push(format!("{} {}", door.name, number(bytes as f64)));
+        sizes.push((door.name, bytes));
     }
+    if sizes.iter().all(|(_, bytes)| *bytes == sizes[0].1) {
+        return Ok(row);
+    }
+    let sizes: Vec<_> = sizes.into_iter().map(|(name, bytes)| format!("{name} {}", number(bytes as f64))).collect();
     Ok(row.note(format!("Bytes of content for each watcher: {}.", sizes.join("; "))))
 }
 
