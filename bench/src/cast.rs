@@ -97,23 +97,22 @@ impl Door {
 
 pub(crate) enum Running {
     Floodwall(Box<Server>, Backing),
-    Peer(Peer),
+    Peer(Box<Peer>),
     Etcd(Etcd),
 }
 
 impl Running {
     async fn start(stage: &Stage, host: Host) -> Result<Self> {
         let floodwall = async |backing| Ok(Self::Floodwall(stage.floodwall(&backing).await?.into(), backing));
+        let peer = |peer: Peer| Self::Peer(peer.into());
         match host {
             Host::Embedded => floodwall(Backing::Embedded).await,
             Host::OnEtcd => floodwall(Backing::Etcd(stage.etcd().await)).await,
-            Host::Nacos => Peer::rnacos().await.map(Self::Peer),
-            Host::Consul => Peer::consul().await.map(Self::Peer),
+            Host::Nacos => Peer::rnacos().await.map(peer),
+            Host::Consul => Peer::consul().await.map(peer),
             Host::Etcd => Ok(Self::Etcd(stage.etcd().await)),
-            Host::Redis => Peer::redis(&[]).await.map(Self::Peer),
-            Host::SyncingRedis => {
-                Peer::redis(&["--appendonly", "yes", "--appendfsync", "always"]).await.map(Self::Peer)
-            }
+            Host::Redis => Peer::redis(&[]).await.map(peer),
+            Host::SyncingRedis => Peer::redis(&["--appendonly", "yes", "--appendfsync", "always"]).await.map(peer),
         }
     }
 
