@@ -139,6 +139,11 @@ impl Servers {
         &self.me.node
     }
 
+    /// Where the others reach it. Unlike a name, which is by default the host's, no two servers can share this.
+    pub fn url(&self) -> &str {
+        &self.me.address.url
+    }
+
     /// Every running server, the longest-serving first.
     pub fn list(&self) -> Vec<Server> {
         let mut members: Vec<_> = self.roster.read().members.values().cloned().collect();

@@ -90,6 +90,11 @@ impl Servers {
         self.owning_member(subject).map(|(_, member)| member.record.node.clone())
     }
 
+    /// Whether the store has this server as the owner of `subject`, even if its lease is late.
+    pub fn is_owner(&self, subject: &Subject) -> bool {
+        self.owning_member(subject).is_some_and(|(_, member)| self.admits(&member.record.secret))
+    }
+
     pub(crate) fn owning_member(&self, subject: &Subject) -> Option<(Revision, Arc<Member>)> {
         let roster = self.roster.read();
         let claim = roster.claims.get(subject)?;

@@ -56,12 +56,13 @@ impl RuleSet {
             return self.pool(tenure).tidy();
         }
         // A lease that is only late may yet be renewed, and then the counts still hold.
-        let owner = servers.owner(&self.subject);
-        if let Some(owned) = self.owned.lock().take_if(|_| owner.as_ref() != Some(servers.node())) {
+        if let Some(owned) = self.owned.lock().take_if(|_| !servers.is_owner(&self.subject)) {
             owned.pool.stay_open(Duration::ZERO);
             self.member.set_pool(None);
         }
-        if owner.is_none() && (!self.counted().is_empty() || self.context.saved.has(&self.namespace)) {
+        if servers.owner(&self.subject).is_none()
+            && (!self.counted().is_empty() || self.context.saved.has(&self.namespace))
+        {
             // The choice goes on by itself once it has been started.
             drop(futures_util::FutureExt::now_or_never(servers.appoint(&self.subject)));
         }

@@ -38,7 +38,8 @@ pub(super) struct Loaded {
 
 impl RuleSet {
     pub(super) fn new(context: Arc<Context>, namespace: Namespace) -> Self {
-        let id = format!("server {}", context.around.servers.node());
+        // The same after a restart, so that the server takes its own seat again.
+        let id = format!("server {} at {}", context.around.servers.node(), context.around.servers.url());
         let member = Member::server(&id, context.clock.clone(), context.around.owner_wait);
         let (guard, subject) = (Guard::in_fleet(&member), Subject::new("limits", &namespace, ""));
         let set =

@@ -4,6 +4,7 @@ mod check;
 mod examples;
 mod fleet;
 mod layers;
+mod namesakes;
 mod outages;
 mod pushed;
 mod statistics;
@@ -55,7 +56,7 @@ async fn passing(servers: &[Server], call: Value, calls: usize) -> usize {
 }
 
 /// A gRPC channel that shows the admin token.
-fn channel(server: &Server) -> InterceptedService<Channel, impl Interceptor + use<>> {
+pub(crate) fn channel(server: &Server) -> InterceptedService<Channel, impl Interceptor + use<>> {
     InterceptedService::new(Endpoint::new(server.url.clone()).unwrap().connect_lazy(), |mut call: tonic::Request<()>| {
         call.metadata_mut().insert("authorization", format!("Bearer {ADMIN_TOKEN}").parse().unwrap());
         Ok(call)
