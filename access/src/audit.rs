@@ -123,8 +123,10 @@ pub struct AuditFilter {
     /// Only the thing of this name.
     pub subject: Option<String>,
     /// Only at or after this time.
+    #[serde(default, deserialize_with = "floodwall_model::json::time")]
     pub since: Option<DateTime<Utc>>,
     /// Only before this time.
+    #[serde(default, deserialize_with = "floodwall_model::json::time")]
     pub until: Option<DateTime<Utc>>,
     /// The most entries: 100 by default, 1,000 at most.
     pub limit: Option<usize>,

@@ -28,7 +28,7 @@ pub struct NewToken {
     /// The only namespace that it works in. Without one it works in all.
     pub namespace: Option<Namespace>,
     /// How long it works, such as `30d`. Without it, until it is revoked.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[schema(value_type = Option<String>)]
     pub expires_in: Option<Duration>,
 }

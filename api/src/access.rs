@@ -62,7 +62,7 @@ async fn list_tokens(
 #[serde(deny_unknown_fields)]
 struct Rotation {
     /// How long the old secret goes on working: `1h` by default, `0s` to end it now.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     grace: Option<Duration>,
 }

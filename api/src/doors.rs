@@ -55,6 +55,11 @@ impl Doors {
         self.bridges.push(bridge);
     }
 
+    /// Makes the OpenAPI document describe a bridge's routes, whose paths there lie below `/api/v1`.
+    pub fn describe_rest(&mut self, description: utoipa::openapi::OpenApi) {
+        self.rest(OpenApiRouter::with_openapi(description));
+    }
+
     pub(crate) fn take_bridges(&mut self) -> Vec<Bridge> {
         std::mem::take(&mut self.bridges)
     }

@@ -22,7 +22,7 @@ pub mod traffic;
 pub mod bridging {
     pub use crate::front::{Bridge, Deliberate, Origin, TokenPlace, take_caller};
     pub use crate::grpc::status;
-    pub use crate::rest::{Authenticated, Encoded, Failure, Json, Path, RawBody, Reply};
+    pub use crate::rest::{Authenticated, Encoded, Failure, Json, Path, RawBody, Reply, whole_seconds};
 }
 
 pub use doors::Doors;

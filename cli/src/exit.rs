@@ -14,6 +14,11 @@ pub(crate) const UNCONFIRMED: u8 = 7;
 /// An import left out rules that do something, or were meant to.
 pub(crate) const INCOMPLETE: u8 = 8;
 
+/// The kind of problem that `error` is, if it is one.
+pub(crate) fn kind_of(error: &anyhow::Error) -> Option<ProblemKind> {
+    error.downcast_ref::<Problem>().map(|problem| problem.kind)
+}
+
 pub(crate) fn report(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {
         // Whoever reads the output, such as `head`, has had enough.
@@ -21,7 +26,7 @@ pub(crate) fn report(result: anyhow::Result<ExitCode>) -> ExitCode {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");
-        ExitCode::from(match error.downcast_ref::<Problem>().map(|problem| problem.kind) {
+        ExitCode::from(match kind_of(&error) {
             Some(ProblemKind::Invalid | ProblemKind::TooLarge) => 2,
             Some(ProblemKind::NotFound) => 3,
             Some(ProblemKind::Conflict | ProblemKind::Outdated) => 4,

@@ -98,6 +98,8 @@ export async function submit(form) {
   }
   if (dialog.contains(form)) dialog.close();
   form.closest(".toast")?.remove();
+  // The preview was of the draft, and so was its offer to replace someone else's revision.
+  form.querySelector("output")?.replaceChildren();
   form.reset();
   await refresh();
   toast(answer.html, { stays: answer.stays });

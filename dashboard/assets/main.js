@@ -47,6 +47,11 @@ on("click", "body", (_, event) => closeMenus(/** @type {Element} */ (event.targe
 on("keydown", "body", (_, event) => {
   const isTyping = /** @type {Element} */ (event.target).matches("input, textarea, select");
   if (event.key === "Escape") closeMenus();
+  // The dialog's own `cancel` event would not do: browsers let a second Escape pass it by.
+  if (event.key === "Escape" && !event.isComposing && dialog.querySelector("[data-edited]")) {
+    event.preventDefault();
+    if (confirm("Discard what you have typed?")) dialog.close();
+  }
   if (event.key === "/" && !isTyping) {
     event.preventDefault();
     document.getElementById("search")?.focus();

@@ -54,8 +54,8 @@ impl Fields {
     }
 
     pub fn duration(&self, name: &str) -> Result<Option<Duration>, Problem> {
-        let wrong = |why| Problem::invalid(name, format!("must be a duration, such as 30s or 10m: {why}"));
-        self.0.get(name).map(|text| humantime::parse_duration(text).map_err(wrong)).transpose()
+        let wrong = |why| Problem::invalid(name, why);
+        self.0.get(name).map(|text| floodwall_model::duration::parse(text).map_err(wrong)).transpose()
     }
 
     pub fn reason(&self) -> Result<Option<Reason>, Problem> {

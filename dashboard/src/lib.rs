@@ -67,13 +67,15 @@ struct Site {
     rooms: Rooms,
     cookies: Cookies,
     readings: pages::Readings,
+    indexes: pages::Indexes,
 }
 
 type Routes = Router<Arc<Site>>;
 
 /// The whole dashboard. Only signing in and the static files are open; any other path needs a sign-in.
 pub fn router(rooms: Rooms, cookies: Cookies) -> Router {
-    let site = Arc::new(Site { rooms, cookies, readings: pages::Readings::default() });
+    let site =
+        Arc::new(Site { rooms, cookies, readings: pages::Readings::default(), indexes: pages::Indexes::default() });
     let closed = pages::routes().layer(DefaultBodyLimit::max(LARGEST_FORM));
     let closed = closed.layer(middleware::from_fn_with_state(site.clone(), session::require_sign_in));
     let all = closed.merge(session::routes()).merge(assets::routes());

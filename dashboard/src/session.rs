@@ -51,7 +51,7 @@ impl Cookies {
 #[template(path = "sign_in.html")]
 struct SignIn {
     form: Html,
-    problem: Option<Problem>,
+    is_link: bool,
 }
 
 pub(crate) fn routes() -> Routes {
@@ -97,17 +97,16 @@ fn local(next: &str) -> &str {
     if is_path { next } else { "/" }
 }
 
-async fn ask(State(site): State<Arc<Site>>, RawQuery(query): RawQuery) -> Response {
-    let (fields, mut problem) = (Fields::parse(query.as_deref(), &[]), None);
-    if fields.has("code") {
-        match site.rooms.access.sign_in_by_link(fields.text("code")).await {
-            Ok(secret) => return (site.cookies.start(&secret), Redirect::to("/")).into_response(),
-            Err(why) => problem = Some(why),
-        }
-    }
-    let form = Form::new(Url::new("/sign-in").with("next", fields.text("next")), "Sign in");
-    let form = form.field(Field::secret("token", "Token").required().wide()).into();
-    response::Html(Html::of(&SignIn { form, problem }).into_string()).into_response()
+/// A link only leads to a button, since chat programs and mail scanners open links to preview them.
+async fn ask(RawQuery(query): RawQuery) -> response::Html<String> {
+    let fields = Fields::parse(query.as_deref(), &[]);
+    let (form, is_link) =
+        (Form::new(Url::new("/sign-in").with("next", fields.text("next")), "Sign in"), fields.has("code"));
+    let form = match is_link {
+        true => form.hidden("code", fields.text("code")),
+        false => form.field(Field::secret("token", "Token").required().wide()),
+    };
+    response::Html(Html::of(&SignIn { form: form.into(), is_link }).into_string())
 }
 
 async fn sign_in(
@@ -117,8 +116,11 @@ async fn sign_in(
     body: Bytes,
 ) -> Result<(CookieJar, Done), Refusal> {
     let fields = Fields::parse(query.as_deref(), &body);
-    let secret = site.rooms.access.sign_in(fields.text("token").trim(), request_id).await;
-    let secret = secret.map_err(|problem| problem.in_field("token"))?;
+    let access = &site.rooms.access;
+    let secret = match fields.has("code") {
+        true => access.sign_in_by_link(fields.text("code")).await?,
+        false => access.sign_in(fields.text("token").trim(), request_id).await.map_err(|why| why.in_field("token"))?,
+    };
     Ok((site.cookies.start(&secret), Done::default().then_go(local(fields.text("next")))))
 }
 

@@ -24,7 +24,7 @@ pub struct Shape {
     /// The time that tick 0 stands for.
     pub epoch: DateTime<Utc>,
     /// The unit of time, from 1 ms to 1 s.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     #[cfg_attr(feature = "store", schema(value_type = String))]
     pub tick: Duration,
     /// Bits that count ticks.

@@ -53,9 +53,10 @@ pub struct LayoutSpec {
     /// The layout to start from.
     preset: Preset,
     /// The time that tick 0 stands for.
+    #[serde(deserialize_with = "json::time")]
     epoch: Option<DateTime<Utc>>,
     /// The unit of time, from 1ms to 1s.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     #[cfg_attr(feature = "store", schema(value_type = Option<String>))]
     tick: Option<Duration>,
     /// Bits that count ticks.

@@ -22,6 +22,12 @@ pub fn read<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D, whole: &st
     serde_path_to_error::deserialize(input).map_err(|error| blame(&error, whole))
 }
 
+/// For `#[serde(deserialize_with)]` on a time. chrono's own refusals, such as "premature end of input", show no way out.
+pub fn time<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<T, D::Error> {
+    let wanted = "must be a time with its zone, such as 2026-03-01T12:00:00Z; in a URL, write + as %2B";
+    T::deserialize(input).map_err(|_| serde::de::Error::custom(wanted))
+}
+
 fn blame<E: Display>(error: &serde_path_to_error::Error<E>, whole: &str) -> Problem {
     let reason = error.inner().to_string();
     let path = error.path().to_string();

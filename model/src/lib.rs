@@ -5,6 +5,7 @@ mod alert;
 mod client;
 #[cfg(feature = "documents")]
 pub mod documents;
+pub mod duration;
 mod instance;
 pub mod json;
 mod names;

@@ -22,7 +22,7 @@ pub struct Registration {
     /// Where it listens.
     pub address: Address,
     /// How long it stays up without a heartbeat, at most 24 h. The default is 10 s; under 1 s is raised.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[schema(value_type = Option<String>, example = "10s")]
     pub ttl: Option<Duration>,
     /// Its share of the calls; 1 by default.
@@ -83,7 +83,7 @@ pub struct DurableRegistration {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Durable {
     /// How long it stays listed while it is critical.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     pub deregister_after: Duration,
     /// A name by which its check can be found.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -40,9 +40,9 @@ struct StoredProbe {
     port: Option<u16>,
     #[serde(default)]
     path: String,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     interval: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     timeout: Duration,
 }
 

@@ -122,6 +122,6 @@ pub(crate) fn within(kind: Kind, name: &str, problem: Problem) -> Problem {
 }
 
 /// Runs work that is too long for a thread that serves calls.
-pub(crate) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+pub async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Problem::new(ProblemKind::Internal, cause.to_string()))
 }

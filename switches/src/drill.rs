@@ -24,7 +24,7 @@ pub struct DrillRequest {
     /// On how many of the clients that read the switch: 1 by default, 20 at most.
     pub clients: usize,
     /// For how long: 30s by default, from 3s to 1h.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     #[schema(value_type = String)]
     pub duration: Duration,
     /// Only on clients that have all these labels.

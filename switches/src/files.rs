@@ -8,6 +8,7 @@ use floodwall_access::{Caller, Reason, Role};
 use floodwall_model::documents::{ConfigFile, MAX_BODY_BYTES};
 use floodwall_model::{DocumentName, Namespace, Problem, Revision};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::batch::{Batch, MOST_PER_TRANSACTION};
 use crate::content::{off_runtime, within};
@@ -83,11 +84,11 @@ fn bundle(documents: &[Arc<Document>]) -> Result<Bundle, Problem> {
         let (Some(content), name) = (&document.live.content, document.address.name.clone()) else { continue };
         match document.address.kind {
             Kind::Switch => _ = bundle.switches.insert(name, content.parse()?),
-            Kind::Rule => _ = bundle.rules.insert(name, content.parse()?),
+            Kind::Rule => _ = bundle.rules.insert(name, content.parse::<Value>()?.into()),
             Kind::Config => {
                 _ = bundle.configs.insert(name, ConfigFile { format: content.format, bytes: content.body.to_vec() })
             }
-            Kind::Plan => _ = bundle.plans.insert(name, content.parse()?),
+            Kind::Plan => _ = bundle.plans.insert(name, content.parse::<Value>()?.into()),
         }
     }
     Ok(bundle)

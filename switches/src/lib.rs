@@ -8,6 +8,7 @@
 mod batch;
 mod bells;
 mod content;
+mod derived;
 mod describe;
 mod difference;
 mod document;
@@ -32,7 +33,8 @@ mod version;
 mod watch;
 
 pub use bells::Selection;
-pub use content::Content;
+pub use content::{Content, off_runtime};
+pub use derived::Derived;
 pub use describe::{Described, StagedChange};
 pub use difference::unified_diff;
 pub use document::{Address, Document};

@@ -1,7 +1,6 @@
 //! Plans: named sets of switches and rules that are applied, and undone, in one transaction.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use floodwall_access::{Caller, Reason, Role};
@@ -15,7 +14,7 @@ use crate::content::{check_description, checked_rule, checked_switch, within};
 use crate::document::Pending;
 use crate::edits::{check_writable, deadline, keeping_description};
 use crate::version::VersionId;
-use crate::{Action, Address, Content, Document, Documents, Kind, Switch};
+use crate::{Action, Address, Content, Document, Documents, Kind, Switch, WriteOptions};
 
 /// What to set. A null in place of a switch or a rule deletes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -118,10 +117,13 @@ impl Documents {
         &self,
         caller: &Caller,
         address: &Address,
-        revert_after: Option<Duration>,
-        reason: Option<&Reason>,
+        WriteOptions { expect, reason, revert_after, rollout }: &WriteOptions,
     ) -> Result<PlanOutcome, Problem> {
-        let applying = self.commit(caller, address, reason, |batch, stored| {
+        let applying = self.commit(caller, address, reason.as_ref(), |batch, stored| {
+            if rollout.is_some() {
+                return Err(Problem::invalid("rollout_percent", "a plan cannot be staged"));
+            }
+            expect.check(stored)?;
             let plan: Plan = stored.live.content.as_ref().ok_or_else(|| address.not_found())?.parse()?;
             if stored.pending().is_some() {
                 return Err(address.conflict("is applied already, or is itself a timed change"));

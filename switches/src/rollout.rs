@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use floodwall_access::{Caller, Reason};
 use floodwall_model::documents::Buckets;
-use floodwall_model::{ClientInfo, Name, Problem};
+use floodwall_model::{ClientInfo, Name, Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Step};
 use crate::content::shortened;
 use crate::document::Pending;
 use crate::sessions::{Calls, Witness};
-use crate::{Action, Address, ClientProof, ClientState, Content, Document, Documents, Kind, Percent, Version};
+use crate::{Action, Address, ClientProof, ClientState, Content, Document, Documents, Expect, Kind, Percent, Version};
 
 /// Fewer calls than this on either side say nothing about an error ratio.
 const FEWEST_CALLS: u64 = 20;
@@ -109,6 +109,19 @@ fn under_way(document: &Document) -> Result<(&Rollout, &Version), Problem> {
     }
 }
 
+/// The rollout under way, if its staged version is the one that the caller has seen.
+fn as_expected(document: &Document, expect: Expect) -> Result<(&Rollout, &Version), Problem> {
+    let (rollout, staged) = under_way(document)?;
+    match expect {
+        Expect::Revision(seen) if seen != staged.revision => {
+            let (address, staged) = (&document.address, staged.revision);
+            let detail = format!("{address} has revision {staged} staged, not {seen}; look at that one first");
+            Err(Problem::new(ProblemKind::Outdated, detail))
+        }
+        _ => Ok((rollout, staged)),
+    }
+}
+
 /// Refuses to stage a version over a timed change or another staged one.
 pub(crate) fn check_at_rest(document: &Document) -> Result<(), Problem> {
     let busy = |_| Err(document.address.conflict("has a timed change, a rollout or a drill under way; end that first"));
@@ -131,8 +144,8 @@ impl Batch<'_> {
         Ok(self.write(before, Action::Stage, content).then(pending).detail(rollout.to_string()))
     }
 
-    fn end_rollout(&mut self, before: &Arc<Document>, action: Action) -> Result<(), Problem> {
-        let (_, staged) = under_way(before)?;
+    fn end_rollout(&mut self, before: &Arc<Document>, action: Action, staged: Expect) -> Result<(), Problem> {
+        let (_, staged) = as_expected(before, staged)?;
         let winner = if action == Action::Promote { staged } else { &before.live };
         self.write(before, action, winner.content.clone()).detail(format!("revision {}", staged.revision));
         Ok(())
@@ -146,10 +159,11 @@ impl Documents {
         caller: &Caller,
         address: &Address,
         percent: Percent,
+        staged: Expect,
         reason: Option<&Reason>,
     ) -> Result<Document, Problem> {
         self.commit_one(caller, address, reason, |batch, before| {
-            let (rollout, _) = under_way(before)?;
+            let (rollout, _) = as_expected(before, staged)?;
             let current = rollout.percent.unwrap_or(Percent::ALL);
             if percent < current {
                 return Err(Problem::invalid(
@@ -172,9 +186,11 @@ impl Documents {
         &self,
         caller: &Caller,
         address: &Address,
+        staged: Expect,
         reason: Option<&Reason>,
     ) -> Result<Document, Problem> {
-        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Promote)).await
+        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Promote, staged))
+            .await
     }
 
     /// Withdraws the staged version.
@@ -182,9 +198,10 @@ impl Documents {
         &self,
         caller: &Caller,
         address: &Address,
+        staged: Expect,
         reason: Option<&Reason>,
     ) -> Result<Document, Problem> {
-        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Abort)).await
+        self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Abort, staged)).await
     }
 
     /// Aborts the rollout that `document` shows if its clients are faring badly, unless it has changed since.

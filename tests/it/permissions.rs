@@ -85,6 +85,7 @@ async fn call_route(rest: &Rest, call: &str) -> Answer {
     let query = match template.rsplit('/').next().unwrap() {
         "range" => "?from=2026-01-01T00:00:00Z&to=2026-01-02T00:00:00Z",
         "confirmations" => "?revision=1",
+        "targets" => "?namespace=default",
         _ => "",
     };
     let request = rest.request(method.parse().unwrap(), &(path.join("/") + query));
@@ -151,6 +152,8 @@ async fn walk(server: &Server, token: Option<&str>) -> Vec<(String, Answer)> {
         let template = path.strip_prefix("/api/v1").unwrap();
         methods.as_object().unwrap().keys().map(move |method| format!("{} {template}", method.to_uppercase()))
     });
+    // It takes its token and words its refusals as gateways need; `bridges::tokens` has it.
+    let routes = routes.filter(|call| call != "GET /gateway/check");
     let mut answers = join_all(routes.map(async |call| (call.clone(), call_route(&rest, &call).await))).await;
 
     let channel = Endpoint::from_shared(server.url.clone()).unwrap().connect().await.unwrap();

@@ -58,7 +58,7 @@ struct ListQuery {
     /// Hold the call until a document under the prefix changes after this revision, which is a list's `ETag`.
     after: Option<Revision>,
     /// Hold it this long at most: 30s by default.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Option<Duration>,
 }
@@ -132,7 +132,7 @@ struct ProofQuery {
     #[serde(default)]
     namespace: Namespace,
     /// Hold the call this long at most, until no client lags.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Option<Duration>,
 }
@@ -153,23 +153,23 @@ struct Widening {
     percent: Percent,
 }
 
-/// Gives the staged version to more clients.
+/// Gives the staged version to more clients. `If-Match` names its revision.
 #[utoipa::path(post, path = "/{name}/widen", params(Named, Because), request_body = Widening, responses((status = 200, body = Described)))]
-async fn widen(
-    Call { routes, caller, address, query, .. }: Call<Because>,
-    Json(to): Json<Widening>,
-) -> Reply<Response> {
-    Ok(written(routes.documents.widen(&caller, &address, to.percent, query.reason.as_ref()).await?))
+async fn widen(call: Call<Because>, Json(to): Json<Widening>) -> Reply<Response> {
+    let Call { routes, caller, address, query, .. } = &call;
+    Ok(written(routes.documents.widen(caller, address, to.percent, call.expect()?, query.reason.as_ref()).await?))
 }
 
-/// Makes the staged version live for all.
+/// Makes the staged version live for all. `If-Match` names its revision.
 #[utoipa::path(post, path = "/{name}/promote", params(Named, Because), responses((status = 200, body = Described)))]
-async fn promote(Call { routes, caller, address, query, .. }: Call<Because>) -> Reply<Response> {
-    Ok(written(routes.documents.promote(&caller, &address, query.reason.as_ref()).await?))
+async fn promote(call: Call<Because>) -> Reply<Response> {
+    let Call { routes, caller, address, query, .. } = &call;
+    Ok(written(routes.documents.promote(caller, address, call.expect()?, query.reason.as_ref()).await?))
 }
 
-/// Withdraws the staged version.
+/// Withdraws the staged version. `If-Match` names its revision.
 #[utoipa::path(post, path = "/{name}/abort", params(Named, Because), responses((status = 200, body = Described)))]
-async fn abort(Call { routes, caller, address, query, .. }: Call<Because>) -> Reply<Response> {
-    Ok(written(routes.documents.abort(&caller, &address, query.reason.as_ref()).await?))
+async fn abort(call: Call<Because>) -> Reply<Response> {
+    let Call { routes, caller, address, query, .. } = &call;
+    Ok(written(routes.documents.abort(caller, address, call.expect()?, query.reason.as_ref()).await?))
 }

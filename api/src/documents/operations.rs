@@ -1,7 +1,6 @@
 //! Drills, applying plans, and a namespace as one file.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{FromRequest, Request, State};
 use axum::response::{IntoResponse, Response};
@@ -16,7 +15,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use super::by_kind::download;
-use super::request::{Because, Call, Named, namespaced, written};
+use super::request::{Because, Call, Named, WriteQuery, written};
 use crate::rest::{Authenticated, InNamespace, Json, Query, RawBody, Reply};
 
 pub(super) fn drill_routes() -> OpenApiRouter<Arc<Routes>> {
@@ -47,27 +46,10 @@ async fn end_drill(Call { routes, caller, address, query, .. }: Call<Because>) -
     Ok(written(routes.documents.end_drill(&caller, &address, query.reason.as_ref()).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct PlanQuery {
-    /// `default` unless given.
-    #[serde(default)]
-    namespace: Namespace,
-    /// Why, for the history and the audit trail.
-    reason: Option<Reason>,
-    /// Undo the plan after this long, such as `6h`.
-    #[serde(default, with = "humantime_serde")]
-    #[param(value_type = Option<String>)]
-    revert_after: Option<Duration>,
-}
-
-namespaced!(PlanQuery);
-
-/// Applies a plan in one transaction.
-#[utoipa::path(post, path = "/plans/{name}/apply", tag = "plans", params(Named, PlanQuery), responses((status = 200, body = PlanOutcome)))]
-async fn apply_plan(Call { routes, caller, address, query, .. }: Call<PlanQuery>) -> Reply<Json<PlanOutcome>> {
-    Ok(Json(routes.documents.apply_plan(&caller, &address, query.revert_after, query.reason.as_ref()).await?))
+/// Applies a plan in one transaction. `If-Match` names the plan's revision.
+#[utoipa::path(post, path = "/plans/{name}/apply", tag = "plans", params(Named, WriteQuery), responses((status = 200, body = PlanOutcome)))]
+async fn apply_plan(call: Call<WriteQuery>) -> Reply<Json<PlanOutcome>> {
+    Ok(Json(call.routes.documents.apply_plan(&call.caller, &call.address, &call.options()?).await?))
 }
 
 /// Undoes a plan in one transaction. What has been edited since stays as it is.

@@ -75,7 +75,7 @@ pub(super) struct ReadQuery {
     /// Hold the call until the document changes after this revision.
     pub(super) after: Option<Revision>,
     /// Hold it this long at most: 30s by default.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     pub(super) wait: Option<Duration>,
 }
@@ -101,7 +101,7 @@ pub(super) struct WriteQuery {
     /// Why, for the history and the audit trail.
     reason: Option<Reason>,
     /// Undo the change after this long, such as `10m`.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     revert_after: Option<Duration>,
     /// Stage the change for this share of clients.
@@ -118,6 +118,18 @@ pub(super) struct WriteQuery {
     pub(super) format: Option<Format>,
 }
 
+impl<Q> Call<Q> {
+    /// What the conditions among the headers ask for.
+    pub(super) fn expect(&self) -> Result<Expect, Problem> {
+        Ok(match [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| condition(&self.headers, &name)) {
+            [None, None] => Expect::Anything,
+            [Some(tag), None] => tag?,
+            [None, Some(Ok(Expect::Present))] => Expect::ABSENT,
+            _ => return Err(Problem::invalid("if-none-match", "in a write it must be *, and come without If-Match")),
+        })
+    }
+}
+
 impl Call<WriteQuery> {
     pub(super) fn options(&self) -> Result<WriteOptions, Problem> {
         let query = &self.query;
@@ -130,12 +142,7 @@ impl Call<WriteQuery> {
             abort_on_rejection: query.abort_on_rejection.unwrap_or_default(),
             abort_on_errors: query.abort_on_errors,
         };
-        let expect = match [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| condition(&self.headers, &name)) {
-            [None, None] => Expect::Anything,
-            [Some(tag), None] => tag?,
-            [None, Some(Ok(Expect::Present))] => Expect::ABSENT,
-            _ => return Err(Problem::invalid("if-none-match", "in a write it must be *, and come without If-Match")),
-        };
+        let expect = self.expect()?;
         let rollout = Some(rollout).filter(|rollout| *rollout != Rollout::default());
         Ok(WriteOptions { expect, reason: query.reason.clone(), revert_after: query.revert_after, rollout })
     }

@@ -155,8 +155,10 @@ async fn read_generator(
 #[into_params(parameter_in = Query)]
 struct Period {
     /// The first time, in RFC 3339.
+    #[serde(deserialize_with = "floodwall_model::json::time")]
     from: DateTime<Utc>,
     /// The last time, which is included.
+    #[serde(deserialize_with = "floodwall_model::json::time")]
     to: DateTime<Utc>,
 }
 

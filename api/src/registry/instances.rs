@@ -111,7 +111,7 @@ struct DrainQuery {
     #[serde(default)]
     namespace: Namespace,
     /// How long to wait for all callers, 10 minutes at most. By default this does not wait.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Duration,
     /// Why, for the audit trail.

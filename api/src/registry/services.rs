@@ -46,7 +46,7 @@ struct ListQuery {
     /// Hold the call until a service changes after this revision.
     after: Option<Revision>,
     /// How long to hold it: 30 s by default, 10 minutes at most.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Option<Duration>,
 }
@@ -81,7 +81,7 @@ struct ServiceQuery {
     /// Hold the call until the service changes after this revision.
     after: Option<Revision>,
     /// How long to hold it: 30 s by default, 10 minutes at most.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Option<Duration>,
 }
@@ -131,7 +131,7 @@ struct ConfirmationsQuery {
     /// The revision of a change, such as a deregistration.
     revision: Revision,
     /// How long to wait for all callers, 10 minutes at most. By default this only looks.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Duration,
 }

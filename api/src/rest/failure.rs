@@ -59,6 +59,11 @@ pub fn status_of(kind: ProblemKind) -> StatusCode {
     }
 }
 
+/// `Retry-After` for a wait: rounded up, since 0 invites a retry at once.
+pub fn whole_seconds(wait: std::time::Duration) -> u64 {
+    (wait.as_secs_f64().ceil() as u64).max(1)
+}
+
 impl Failure {
     /// The reply, with the fields of `members` added to its document.
     pub(crate) fn with_members(self, members: impl Serialize) -> Response {
@@ -88,8 +93,7 @@ impl Failure {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         if let Some(wait) = retry_after {
-            // Rounded up, since 0 invites a retry at once.
-            headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
+            headers.insert(header::RETRY_AFTER, whole_seconds(*wait).into());
         }
         response.extensions_mut().insert(Cause(self.0));
         response

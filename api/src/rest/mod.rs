@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use extract::Query;
 pub use extract::{Authenticated, Json, Path, RawBody};
-pub use failure::{Failure, status_of};
+pub use failure::{Failure, status_of, whole_seconds};
 pub(crate) use openapi::describe;
 
 /// What a REST handler returns.

@@ -72,7 +72,7 @@ struct WinnersQuery {
     /// The most tickets: 1,000 by default and at most.
     limit: Option<usize>,
     /// If there are none yet, wait this long for one, such as `30s`.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     wait: Option<Duration>,
 }

@@ -28,7 +28,7 @@ struct OverviewQuery {
     #[serde(default)]
     namespace: Namespace,
     /// How far back to look: 1m by default, 15m at most. One over a minute is widened to start on a whole minute.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     window: Option<Duration>,
 }
@@ -41,11 +41,11 @@ struct TimelineQuery {
     #[serde(default)]
     namespace: Namespace,
     /// How far back to look: 1m by default, 15m at most.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     window: Option<Duration>,
     /// The length of each point; 1s by default.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[param(value_type = Option<String>)]
     step: Option<Duration>,
 }

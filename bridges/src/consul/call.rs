@@ -84,7 +84,7 @@ impl Call {
     ) -> Result<(), Problem> {
         self.caller.require(Role::Viewer, &self.namespace)?;
         let Some(index) = self.number("index")?.filter(|index| *index > 0) else { return Ok(()) };
-        let wait = self.text("wait").map(|text| humantime::parse_duration(&text));
+        let wait = self.text("wait").map(|text| floodwall_model::duration::parse(&text));
         let wait = wait.transpose().map_err(|why| Problem::invalid("wait", why))?;
         let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(USUAL_WAIT).min(LONGEST_WAIT);
         let after = Box::pin(holds.known_revision(Revision(index))).await?;

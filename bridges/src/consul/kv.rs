@@ -79,10 +79,12 @@ impl Consul {
     fn entries(&self, call: &Call, selection: Selection<'_>) -> Result<(Revision, Vec<Entry>), Problem> {
         match selection {
             Selection::Name(key) if sentinel_view::holds(key) => {
-                let (revision, entries) = sentinel_view::entries(self, call, key);
+                let (revision, entries) = self.sentinel.entries(&self.documents, call, key)?;
                 Ok((revision, entries.into_iter().filter(|entry| entry.key == key).collect()))
             }
-            Selection::Prefix(prefix) if sentinel_view::holds(prefix) => Ok(sentinel_view::entries(self, call, prefix)),
+            Selection::Prefix(prefix) if sentinel_view::holds(prefix) => {
+                self.sentinel.entries(&self.documents, call, prefix)
+            }
             Selection::Name(key) => {
                 let document = self.documents.get(&call.caller, &address(call, key)?)?;
                 Ok((document.live.revision, Vec::from_iter(document.exists().then(|| Entry::of(&document)))))

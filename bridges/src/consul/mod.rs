@@ -21,6 +21,8 @@ use floodwall_registry::Registry;
 use floodwall_switches::Documents;
 use http::{Method, StatusCode, Uri};
 
+use self::sentinel_view::SentinelView;
+
 const DATACENTER: &str = "dc1";
 
 struct Consul {
@@ -28,6 +30,7 @@ struct Consul {
     documents: Arc<Documents>,
     servers: Arc<Servers>,
     holds: Holds,
+    sentinel: SentinelView,
 }
 
 type Rooms = axum::extract::State<Arc<Consul>>;
@@ -39,7 +42,13 @@ pub fn mount(doors: &mut Doors, registry: Arc<Registry>, documents: Arc<Document
         .fold(Router::new(), Router::merge)
         .fallback(not_served)
         .method_not_allowed_fallback(not_served)
-        .with_state(Arc::new(Consul { registry, documents, servers, holds: doors.holds() }));
+        .with_state(Arc::new(Consul {
+            registry,
+            documents,
+            servers,
+            holds: doors.holds(),
+            sentinel: SentinelView::new(),
+        }));
     doors.bridge(Bridge {
         tokens: &[TokenPlace::Query("token"), TokenPlace::Header("x-consul-token"), TokenPlace::Bearer],
         failure: Some(failure),

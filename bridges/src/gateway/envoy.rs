@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use floodwall_access::Caller;
 use floodwall_api::Doors;
-use floodwall_api::bridging::{status, take_caller};
+use floodwall_api::bridging::{status, take_caller, whole_seconds};
 use floodwall_guard::Quota;
 use floodwall_limits::{Check, Verdict};
 use floodwall_model::Problem;
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use self::v3::rate_limit::Unit;
 use self::v3::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
 use self::v3::{Code, Descriptor, DescriptorStatus, Pair, RateLimit, RateLimitRequest, RateLimitResponse, Span};
-use super::{Gateway, MOST_CHECKS, client, whole_seconds};
+use super::{Gateway, MOST_CHECKS, client};
 use crate::namespace::namespace;
 
 #[expect(clippy::allow_attributes, reason = "generated code")]

@@ -10,13 +10,15 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use floodwall_api::Doors;
-use floodwall_api::bridging::{Authenticated, Bridge, Deliberate, Reply, TokenPlace};
+use floodwall_api::bridging::{Authenticated, Bridge, Deliberate, Reply, TokenPlace, whole_seconds};
 use floodwall_guard::{Reason, Refusal};
 use floodwall_limits::{Check, Verdict};
 use floodwall_model::Problem;
 use http::{HeaderName, HeaderValue, StatusCode, header};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, SecurityScheme};
 
-use super::{Gateway, MOST_CHECKS, client, whole_seconds};
+use super::{Gateway, MOST_CHECKS, client};
 use crate::namespace::namespace;
 
 pub(super) fn mount(doors: &mut Doors, gateway: Arc<Gateway>) {
@@ -27,7 +29,15 @@ pub(super) fn mount(doors: &mut Doors, gateway: Arc<Gateway>) {
         failure: Some(failure),
         ..Bridge::new("/api/v1/gateway/", routes)
     });
+    let mut description = Description::openapi();
+    let token = SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new("Floodwall-Token")));
+    description.components.get_or_insert_default().add_security_scheme("gateway_token", token);
+    doors.describe_rest(description);
 }
+
+#[derive(OpenApi)]
+#[openapi(paths(check))]
+struct Description;
 
 /// A 403 would pass for a refusal, and hide that the token is wrong.
 fn failure(status: StatusCode, problem: &Problem) -> Response {
@@ -108,6 +118,27 @@ impl<'a> Asked<'a> {
     }
 }
 
+/// Asks, for a gateway, whether a request may go ahead, and counts it.
+///
+/// `resource` may repeat. Each `key`, `caller`, `switch` and `cost` is for the `resource` before it.
+#[utoipa::path(get, path = "/gateway/check", operation_id = "check_for_gateway", tag = "bridges", security(("gateway_token" = [])), params(
+    ("resource" = String, Query, description = "What rules call the route."),
+    ("key" = Option<String>, Query, description = "`address` (the default), `header:NAME` or `none`.", example = "address"),
+    ("caller" = Option<String>, Query, description = "As `key`.", example = "none"),
+    ("switch" = Option<String>, Query, description = "Refuse while this switch is degraded."),
+    ("cost" = Option<u64>, Query, description = "How many permits it takes; 1 by default."),
+    ("namespace" = Option<String>, Query, description = "The token's own, or else `default`, unless given."),
+    ("proxies" = Option<u32>, Query, description = "How many trusted proxies stand before the gateway."),
+    ("for" = Option<String>, Query, description = "`nginx` turns each refusal into 403, with `Floodwall-Status`.", example = "nginx"),
+    ("X-Forwarded-For" = Option<String>, Header, description = "Where the client's address is read from."),
+), responses(
+    (status = 200, description = "The request may go ahead"),
+    (status = 400, description = "The query is wrong", content_type = "text/plain"),
+    (status = 401, description = "The token is missing, or may not check", content_type = "text/plain"),
+    (status = 403, description = "An access rule refuses its caller", content_type = "text/plain"),
+    (status = 429, description = "A limit refuses it for now", content_type = "text/plain"),
+    (status = 503, description = "A switch or a breaker refuses it", content_type = "text/plain"),
+))]
 async fn check(
     State(gateway): State<Arc<Gateway>>,
     Authenticated(caller): Authenticated,

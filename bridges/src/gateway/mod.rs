@@ -43,8 +43,3 @@ impl Gateway {
         Ok(Check { degraded_by: found.filter(|found| found.degraded).and(switch), ..check })
     }
 }
-
-/// `Retry-After` for a wait: rounded up, since 0 invites a retry at once.
-fn whole_seconds(wait: std::time::Duration) -> u64 {
-    (wait.as_secs_f64().ceil() as u64).max(1)
-}

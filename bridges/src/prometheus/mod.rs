@@ -12,6 +12,7 @@ use floodwall_model::{Address, Instance, InstanceFilter, InstanceState, Problem,
 use floodwall_registry::{Registry, ServicePath};
 use http::Uri;
 use serde::Serialize;
+use utoipa::{OpenApi, ToSchema};
 
 use crate::namespace::namespace;
 
@@ -19,11 +20,18 @@ use crate::namespace::namespace;
 pub fn mount(doors: &mut Doors, registry: Arc<Registry>) {
     let routes = Router::new().route("/api/v1/prometheus/targets", get(targets)).with_state(registry);
     doors.bridge(Bridge::new("/api/v1/prometheus/", routes));
+    doors.describe_rest(Description::openapi());
 }
 
+#[derive(OpenApi)]
+#[openapi(paths(targets))]
+struct Description;
+
 /// One instance. Labels belong to a group, so each has its own.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = PrometheusTargets)]
 struct Group {
+    #[schema(value_type = Vec<String>)]
     targets: [Address; 1],
     labels: BTreeMap<String, String>,
 }
@@ -49,6 +57,11 @@ impl Group {
     }
 }
 
+/// Lists instances as Prometheus's `http_sd` reads them.
+#[utoipa::path(get, path = "/prometheus/targets", operation_id = "list_prometheus_targets", tag = "bridges", params(
+    ("namespace" = Option<String>, Query, description = "The token's own, or else `default`, unless given."),
+    ("service" = Option<Vec<String>>, Query, description = "Only these services."),
+), responses((status = 200, body = Vec<Group>)))]
 async fn targets(
     State(registry): State<Arc<Registry>>,
     Authenticated(caller): Authenticated,

@@ -67,7 +67,7 @@ pub(crate) struct AuditOptions {
     #[arg(long)]
     subject: Option<String>,
     /// Only changes within this long, such as 2h.
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = floodwall_model::duration::parse)]
     since: Option<Duration>,
     /// The most entries to show, up to 1000.
     #[arg(long, default_value_t = 50)]

@@ -28,7 +28,8 @@ async fn read_bundle(path: &Path, if_empty: Option<Bundle>) -> Result<Versions, 
             versions.insert((Kind::Switch, name), version(serde_json::to_vec(&switch)?, None));
         }
         for (name, rule) in rules {
-            floodwall_guard::Rule::from_json(&rule).map_err(|why| io::Error::other(format!("rules.{name}.{why}")))?;
+            floodwall_guard::Rule::from_json(&rule.unpack())
+                .map_err(|why| io::Error::other(format!("rules.{name}.{why}")))?;
             versions.insert((Kind::Rule, name), version(serde_json::to_vec(&rule)?, None));
         }
         versions

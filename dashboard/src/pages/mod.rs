@@ -17,6 +17,7 @@ mod traffic;
 
 use floodwall_model::{Problem, ProblemKind};
 
+pub(crate) use self::documents::Indexes;
 pub(crate) use self::traffic::Readings;
 use crate::Routes;
 use crate::routing::page;

@@ -6,14 +6,12 @@ use floodwall_model::Problem;
 use floodwall_switches::{Content, Document, Kind, Plan, Target};
 use serde_json::{Value, json};
 
-use super::documents::{Editor, document_page, under_way_badge};
+use super::documents::{Editor, document_page, under_way_badge, write_options};
 use super::switches::state_badge;
 use crate::Routes;
 use crate::routing::{Done, action, form, page};
 use crate::ui::figures::{count, counted};
-use crate::ui::{
-    Card, Column, Field, Html, Page, Paged, Table, Tone, badge, command, empty, html, muted, row, subline,
-};
+use crate::ui::{Card, Column, Field, Html, Page, Table, Tone, badge, command, empty, html, muted, row, subline};
 use crate::visit::Visit;
 
 pub(super) fn routes() -> Routes {
@@ -53,9 +51,7 @@ async fn list(visit: Visit) -> Result<Page, Problem> {
         Column::number("Rules").minor(),
         Column::CONTROLS,
     ];
-    let paged =
-        Paged::new(&visit, "plans", visit.all_documents(Kind::Plan)?, |plan, search| search.finds(&plan.address.name));
-    let table = paged.table(COLUMNS, |document| {
+    let table = visit.paged_documents(Kind::Plan, "plans", None)?.table(COLUMNS, |document| {
         let (name, plan) = (&document.address.name, plan_of(&document));
         let (state, control) = match is_applied(&document) {
             true => (badge(Tone::Warning, "applied"), visit.control(&visit.url_of("/plan/undo", name), "Undo")),
@@ -112,14 +108,17 @@ async fn save(visit: Visit) -> Result<Done, Problem> {
 
 async fn ask_apply(visit: Visit) -> Result<Page, Problem> {
     let document = visit.document(Kind::Plan)?;
-    let form = visit.form("Apply the plan").fields([Field::timer(), Field::reason()]);
+    let form = visit
+        .form("Apply the plan")
+        .hidden("revision", document.live.revision)
+        .fields([Field::timer(), Field::reason()]);
     let body = html![Card::new("", steps(&visit, &plan_of(&document))), form];
     Ok(Page::new("/plans", format!("Apply {}?", document.address), body))
 }
 
 async fn apply(visit: Visit) -> Result<Done, Problem> {
-    let (address, timer) = (visit.address(Kind::Plan)?, visit.fields.duration("revert_after")?);
-    let outcome = visit.documents.apply_plan(&visit.caller, &address, timer, visit.fields.reason()?.as_ref()).await?;
+    let outcome =
+        visit.documents.apply_plan(&visit.caller, &visit.address(Kind::Plan)?, &write_options(&visit)?).await?;
     Ok(Done::saying(format!("The plan is applied: {} changed.", counted(outcome.changed.len(), "document"))))
 }
 

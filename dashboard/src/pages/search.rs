@@ -25,11 +25,13 @@ async fn show(visit: Visit) -> Result<Page, Problem> {
         .items
         .iter()
         .for_each(|service| consider("service", &service.name));
-    for kind in [Kind::Rule, Kind::Config, Kind::Plan] {
-        visit.all_documents(kind)?.iter().for_each(|document| consider(kind.as_str(), &document.address.name));
-    }
     visit.stocks.list(&visit.caller, &visit.namespace)?.iter().for_each(|stock| consider("stock", &stock.name));
     visit.ids.generators(&visit.caller)?.iter().for_each(|generator| consider("generator", &generator.name));
+    for kind in [Kind::Rule, Kind::Config, Kind::Plan] {
+        let index = visit.index(kind)?;
+        let matching = index.iter().filter(|one| search.finds_in(&one.folded_name));
+        found.extend(matching.map(|one| (kind.as_str(), one.name.to_string())));
+    }
     // The shortest name is the closest match.
     found.sort_by_key(|(_, name)| name.len());
     let table = Paged::new(&visit, "results", found, |_, _| true).table(

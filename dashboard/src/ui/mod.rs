@@ -17,5 +17,5 @@ pub(crate) use element::{Element, Tone, badge, button, buttons, code, link, mete
 pub(crate) use form::{Field, Form};
 pub(crate) use html::{Html, html};
 pub(crate) use page::Page;
-pub(crate) use table::{Column, Paged, Row, Search, Table, row};
+pub(crate) use table::{Column, Folded, Paged, Row, Search, Table, row};
 pub(crate) use url::Url;

@@ -65,6 +65,15 @@ macro_rules! row {
 }
 pub(crate) use row;
 
+/// Text that is ready to be searched, many times over.
+pub(crate) struct Folded(String);
+
+impl Folded {
+    pub fn new(text: &str) -> Self {
+        Self(text.to_lowercase())
+    }
+}
+
 /// What someone has typed to find things by, in any letter case.
 pub(crate) struct Search(String);
 
@@ -74,7 +83,11 @@ impl Search {
     }
 
     pub fn finds(&self, text: &str) -> bool {
-        self.0.is_empty() || text.to_lowercase().contains(&self.0)
+        self.0.is_empty() || self.finds_in(&Folded::new(text))
+    }
+
+    pub fn finds_in(&self, text: &Folded) -> bool {
+        text.0.contains(&self.0)
     }
 }
 
@@ -133,6 +146,10 @@ impl<T> Paged<T> {
         let position = format!("{range}{}{}", count(total), if pages > 1 { "" } else { " listed" });
         let paging = Paging { things, search: typed.into(), position, previous: turn(page - 1), next: turn(page + 1) };
         Self { items: items.drain(from..until).collect(), paging: Some(paging) }
+    }
+
+    pub fn try_map<U, E>(self, convert: impl FnMut(T) -> Result<U, E>) -> Result<Paged<U>, E> {
+        Ok(Paged { items: self.items.into_iter().map(convert).collect::<Result<_, _>>()?, paging: self.paging })
     }
 
     pub fn table(self, columns: &[Column], row: impl FnMut(T) -> Row) -> Table {

@@ -100,7 +100,7 @@ pub struct ResourceTraffic {
     /// The calls that named their caller.
     pub callers: BTreeMap<String, CallerTally>,
     /// A value for a timeout rule: twice the p99. It takes 100 timed calls.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "floodwall_model::duration")]
     #[schema(value_type = Option<String>)]
     pub suggested_timeout: Option<Duration>,
 }

@@ -80,8 +80,8 @@ impl<'de> Deserialize<'de> for Span {
                 if text.contains('M') {
                     return Err(E::custom(format!("{text:?} is ambiguous: write \"m\" for minutes, or \"30d\"")));
                 }
-                let length =
-                    humantime::parse_duration(text).map_err(|_| E::invalid_value(Unexpected::Str(text), &self))?;
+                let length = floodwall_model::duration::parse(text)
+                    .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))?;
                 Ok(Span(Spelled { text: text.into(), length }))
             }
         }

@@ -32,7 +32,7 @@ pub struct Offer {
     /// How many items there are, those already taken included. At most 10,000,000.
     pub total: u64,
     /// How long a buyer has to confirm a new ticket, from 100ms to 30 days. Without it, none has to.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "floodwall_model::duration")]
     #[schema(value_type = Option<String>)]
     pub hold: Option<Duration>,
 }

@@ -46,7 +46,7 @@ impl fmt::Display for StockName {
 pub(super) struct Terms {
     pub(super) sale: String,
     pub(super) total: u64,
-    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[serde(default, with = "floodwall_model::duration", skip_serializing_if = "Option::is_none")]
     pub(super) hold: Option<Duration>,
     /// The restore after which the count is known to be right. Any other one freezes the stock.
     #[serde(default, skip_serializing_if = "Option::is_none")]

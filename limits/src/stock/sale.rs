@@ -34,7 +34,7 @@ pub struct StockStatus {
     /// How many buyers are barred.
     pub barred: u64,
     /// How long a buyer has to confirm.
-    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[serde(with = "floodwall_model::duration", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub hold: Option<Duration>,
     /// True from a restore until an operator confirms the count. Nothing is sold meanwhile.

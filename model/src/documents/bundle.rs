@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
-use super::{Format, Switch};
+use super::{Format, Packed, Switch};
 use crate::{DocumentName, Problem};
 
 /// Documents by kind and name, without their revisions. Rules and plans are checked by whoever uses them.
@@ -19,13 +18,13 @@ pub struct Bundle {
     pub switches: BTreeMap<DocumentName, Switch>,
     /// The rules.
     #[serde(deserialize_with = "section")]
-    pub rules: BTreeMap<DocumentName, Value>,
+    pub rules: BTreeMap<DocumentName, Packed>,
     /// The config files.
     #[serde(deserialize_with = "section")]
     pub configs: BTreeMap<DocumentName, ConfigFile>,
     /// The plans.
     #[serde(deserialize_with = "section", skip_serializing_if = "BTreeMap::is_empty")]
-    pub plans: BTreeMap<DocumentName, Value>,
+    pub plans: BTreeMap<DocumentName, Packed>,
 }
 
 /// A heading whose entries are all commented out holds null.

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod format;
+mod packed;
 mod percent;
 mod yaml;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bundle::{Bundle, ConfigFile};
 pub use self::format::Format;
+pub use self::packed::Packed;
 pub use self::percent::{Buckets, Percent};
 use crate::Problem;
 

@@ -9,6 +9,8 @@ use super::Bundle;
 const DEEPEST: usize = 64;
 /// Room for the export of a full namespace.
 const MOST_VALUES: usize = 10_000_000;
+/// The parser keeps all that lies under an anchor in memory.
+const MOST_ANCHORED: usize = 1_000_000;
 /// What aliases may add to a file, however short it is.
 const SPARE_VALUES: usize = 100_000;
 const SPARE_BYTES: usize = 8 << 20;
@@ -34,7 +36,7 @@ fn options(text: &str) -> Options {
             max_total_scalar_bytes: Bundle::MAX_BYTES.min(SPARE_BYTES + 2 * text.len()),
             max_events: values,
             max_nodes: values,
-            max_recorded_anchor_events: values,
+            max_recorded_anchor_events: values.min(MOST_ANCHORED),
             max_documents: values,
             max_aliases: values,
             max_anchors: values,

@@ -48,11 +48,11 @@ pub struct Probe {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
     /// From 1 s to 1 h; 10 s by default.
-    #[serde(default = "usual_interval", with = "humantime_serde")]
+    #[serde(default = "usual_interval", with = "floodwall_model::duration")]
     #[schema(value_type = String, example = "10s")]
     pub interval: Duration,
     /// At most 1 minute; 2 s by default.
-    #[serde(default = "usual_timeout", with = "humantime_serde")]
+    #[serde(default = "usual_timeout", with = "floodwall_model::duration")]
     #[schema(value_type = String, example = "2s")]
     pub timeout: Duration,
 }

@@ -139,3 +139,49 @@ async fn a_config_keeps_its_bytes_and_a_conflict_keeps_the_draft() {
     eventually("it is live", async || stored().await == "staged").await;
     operator.assert_clean_console(&[412]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn a_draft_outlives_escape_and_a_replacement_is_offered_once() {
+    const ESCAPE: &str = "\u{e00c}";
+    let (server, operator) = signed_in().await;
+    let put = async |limit| {
+        server.admin.put("/rules/db", json!({"kind": "concurrency", "resource": "db", "limit": limit})).await.ok()
+    };
+    put(1).await;
+    operator.click("Rules").await;
+    operator.click("Edit").await;
+    operator.fill("Calls at once", &format!("20{ESCAPE}")).await;
+    operator.dismiss_alert().await.unwrap();
+    assert_eq!(operator.value_of("Calls at once").await, "20");
+    operator.field("Calls at once").await.send_keys(ESCAPE).await.unwrap();
+    operator.accept_alert().await.unwrap();
+    operator.element("//dialog[not(@open)]").await;
+
+    operator.visit("/rule/edit?name=db").await;
+    operator.fill("Calls at once", "30").await;
+    let theirs = put(2).await["revision"].clone();
+    operator.click("Save the rule").await;
+    operator.sees("someone else has changed it").await;
+    operator.field(&format!("Replace revision {theirs} with my draft")).await.click().await.unwrap();
+    operator.click("Save the rule").await;
+    operator.sees("is saved").await;
+    assert_eq!(server.admin.get("/rules/db").await.ok()["limit"], 30);
+    assert!(!operator.text().await.contains("Replace revision"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn a_plan_that_has_changed_since_it_was_shown_is_not_applied() {
+    let (server, operator) = signed_in().await;
+    let put =
+        async |name: &str| server.admin.put("/plans/p", json!({"switches": {name: {"degraded": true}}})).await.ok();
+    put("ads").await;
+    operator.click("Plans").await;
+    operator.click("Apply").await;
+    operator.element("//dialog//a[.='ads']").await;
+    put("checkout").await;
+    operator.click("Apply the plan").await;
+    operator.sees("read it again").await;
+    server.admin.get("/switches/checkout").await.problem(404);
+}

@@ -1,6 +1,6 @@
 //! Who gets in, over plain HTTP.
 
-use floodwall_harness::{ADMIN_TOKEN, Backing, Reply, Rest, Server, on_both_stores};
+use floodwall_harness::{ADMIN_TOKEN, Backing, Browser, Reply, Rest, Server, on_both_stores};
 use reqwest::Method;
 use serde_json::json;
 
@@ -114,4 +114,47 @@ async fn a_role_sees_and_does_only_what_it_may(backing: Backing) {
     assert_eq!(bound.get("traffic?namespace=default").await.status, 403);
     server.admin.delete("/tokens/team").await.ok();
     assert_eq!(bound.get("switches").await.status, 303);
+}
+
+#[tokio::test]
+async fn a_rollout_is_steered_only_at_the_revision_that_was_shown() {
+    let server = crate::start(&Backing::Embedded).await;
+    let admin = Session::of(&server, ADMIN_TOKEN).await;
+    let stage = async || server.admin.put("/switches/a?rollout_percent=5", json!({"degraded": true})).await.ok();
+    stage().await;
+    let page = admin.get("switch?name=a").await.text().replace("&#38;", "&").replace("&amp;", "&");
+    server.admin.post("/switches/a/abort", json!(null)).await.ok();
+    stage().await;
+    for step in ["widen", "promote", "abort"] {
+        let url = page.split('"').find(|url| url.starts_with(&format!("/document/{step}?"))).unwrap();
+        assert_eq!(admin.post(&format!("{}&percent=50", &url[1..])).await.status, 412, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_filtered_list_follows_each_change() {
+    let server = crate::start(&Backing::Embedded).await;
+    let admin = Session::of(&server, ADMIN_TOKEN).await;
+    let is_found = async || admin.get("rules?rules=pAY").await.text().contains("/rule?name=fuse");
+    for (resource, found) in [("Payments", true), ("search", false), ("repay", true)] {
+        server.admin.put("/rules/fuse", json!({"kind": "timeout", "resource": resource, "after": "1s"})).await.ok();
+        assert_eq!([is_found().await, is_found().await], [found; 2], "{resource}");
+    }
+    server.admin.delete("/rules/fuse").await.ok();
+    assert!(!is_found().await);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn the_sign_in_link_outlasts_previews_and_works_once() {
+    let server = crate::launch(&Backing::Embedded).env("FLOODWALL_ADMIN_TOKEN", "").start().await;
+    let log = server.process.log();
+    let link = log.split_whitespace().find(|word| word.contains("/sign-in?code=")).unwrap();
+    let (stranger, path) = (Session::none(&server), link.rsplit('/').next().unwrap());
+    assert_eq!(stranger.get(path).await.header("set-cookie"), None);
+    let browser = Browser::open().await;
+    browser.goto(link).await.unwrap();
+    browser.click("Sign in").await;
+    browser.element("//nav").await;
+    assert_eq!(stranger.post(path).await.status, 401);
 }

@@ -27,6 +27,7 @@ async fn a_slow_dependency_is_found_limited_and_degraded_and_the_demo_leaves_not
     let rest = Rest::anonymous(&operator.url).with_token(&word_after("FLOODWALL_TOKEN="));
     let lately = async || rest.get("/traffic/recommendations?window=2s").await.ok();
     operator.goto(&word_after("Dashboard:")).await.unwrap();
+    operator.click("Sign in").await;
     operator.element("//td/a[.='recommendations']").await;
 
     demo.stdin.as_mut().unwrap().write_all(b"\n").await.unwrap();

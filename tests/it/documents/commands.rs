@@ -182,3 +182,60 @@ async fn wait_does_not_confirm_a_change_that_was_replaced_meanwhile() {
     let (waited, ()) = tokio::join!(staging, aborting);
     assert!(waited.code == 7 && waited.stderr.contains("has replaced this change"), "{waited:?}");
 }
+
+#[tokio::test]
+async fn setting_a_switch_that_nothing_reads_warns_and_names_those_like_it() {
+    let server = start(&Backing::Embedded).await;
+    let client = sdk([&server.url]).connect().await.unwrap();
+    let reviews = client.switch("reviews").await.unwrap();
+    let is_seen = async || !reviews.is_degraded() && server.admin.get("/switches").await.text().contains("last_read");
+    eventually("the read is reported", is_seen).await;
+    server.admin.put("/switches/ads", json!({"degraded": false})).await.ok();
+    let warning = async |name| {
+        let output = server.run(&["switch", "degrade", name]).await;
+        assert!(output.code == 0 && output.stdout.contains("is degraded"), "{output:?}");
+        output.stderr
+    };
+    assert_eq!(
+        warning("reveiws").await,
+        "warning: the switch reveiws is new, and no client has read it, so this changes nothing yet. \
+         Did you mean reviews?\n"
+    );
+    assert!(warning("reveiws").await.starts_with("warning: no client has read the switch reveiws"));
+    assert!(warning("search").await.ends_with("nothing yet.\n"));
+    assert_eq!(warning("reviews").await, "");
+}
+
+#[tokio::test]
+async fn a_rollout_or_plan_is_acted_on_only_at_the_revision_given() {
+    let server = start(&Backing::Embedded).await;
+    let staged = server.admin.put("/switches/a?rollout_percent=5", json!({"degraded": true})).await.ok();
+    let plan = server.admin.put("/plans/p", json!({"switches": {"b": {"degraded": true}}})).await.ok();
+    let run = async |command: &str, revision: &Value| {
+        server.run(&Vec::from_iter(format!("{command} --if-revision={revision}").split(' '))).await.code
+    };
+    for command in ["switch widen a 50", "switch promote a", "switch abort a", "plan apply p"] {
+        assert_eq!(run(command, &json!(1)).await, 4, "{command}");
+    }
+    assert_eq!(run("switch widen a 50", &staged["rollout"]["revision"]).await, 0);
+    assert_eq!(run("switch promote --wait a", &staged["rollout"]["revision"]).await, 0);
+    assert_eq!(run("plan apply p", &plan["revision"]).await, 0);
+}
+
+#[tokio::test]
+async fn times_are_shown_to_the_second_and_a_bad_one_is_answered_with_a_good_one() {
+    let server = start(&Backing::Embedded).await;
+    server.token("viewer").await;
+    for command in [&["token", "list"][..], &["audit"], &["servers"]] {
+        let table = server.run(command).await.ok();
+        let times: Vec<_> = table.split_whitespace().filter(|word| word.contains(':') && word.ends_with('Z')).collect();
+        assert!(!times.is_empty() && times.iter().all(|time| !time.contains('.')), "{table}");
+    }
+    for refusal in [
+        server.run(&["generator", "create", "a", "--layout", "epoch=2020-01-01"]).await.stderr,
+        server.admin.get("/audit?since=yesterday").await.text(),
+        server.admin.get("/generators/default/range?from=1&to=2").await.text(),
+    ] {
+        assert!(refusal.contains("such as 2026-03-01T12:00:00Z"), "{refusal}");
+    }
+}

@@ -47,7 +47,7 @@ async fn a_drain_waits_for_the_callers_on_every_server(backing: Backing) {
     let callers = server.run(&["services", "shop", "--callers"]).await.ok();
     assert!(callers.contains("quick") && callers.contains("slow") && callers.lines().count() == 3, "{callers}");
 
-    let (drained, ()) = tokio::join!(server.run(&["drain", "shop", "a", "--wait", "2s"]), async {
+    let (drained, ()) = tokio::join!(server.run(&["drain", "shop", "a", "--wait=2s"]), async {
         let update = quick.next().await;
         assert!(update.confirm && update.removed == ["a"]);
         quick.confirm(&update);
@@ -55,7 +55,7 @@ async fn a_drain_waits_for_the_callers_on_every_server(backing: Backing) {
     assert_eq!(drained.code, 7, "{drained:?}");
     assert!(drained.stdout.contains("slow") && !drained.stdout.contains("quick"), "{drained:?}");
 
-    let (drained, ()) = tokio::join!(server.run(&["drain", "shop", "a", "--wait", "--json"]), async {
+    let (drained, ()) = tokio::join!(server.run(&["drain", "--wait", "shop", "a", "--json"]), async {
         let update = slow.next().await;
         slow.confirm(&update);
     });

@@ -101,7 +101,7 @@ impl<'de> Deserialize<'de> for GoDuration {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(input)?;
         let duration =
-            value.as_u64().map(Duration::from_nanos).or_else(|| humantime::parse_duration(value.as_str()?).ok());
+            value.as_u64().map(Duration::from_nanos).or_else(|| floodwall_model::duration::parse(value.as_str()?).ok());
         let duration = duration.ok_or_else(|| D::Error::custom("must be a duration, such as \"30s\""))?;
         Ok(Self(Some(duration).filter(|duration| !duration.is_zero())))
     }

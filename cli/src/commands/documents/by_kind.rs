@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 
 use super::every_kind::{Delivery, Versions};
 use super::files::read;
+use super::unread;
 use super::watch::WatchOptions;
-use super::write::{Because, ChangeOptions, Target, spelt};
-use crate::output;
+use super::write::{Because, ChangeOptions, Target, only_at};
+use crate::output::{self, spelt};
 use crate::remote::Remote;
 
 #[derive(Subcommand)]
@@ -42,7 +43,7 @@ pub(crate) enum SwitchCommand {
 
 #[derive(Args)]
 pub(crate) struct Toggle {
-    /// The switch. It is made if need be.
+    /// The switch. It is made if need be, with a warning if no client has read it.
     name: DocumentName,
     /// Say what degrading it does.
     #[arg(long)]
@@ -62,7 +63,7 @@ pub(crate) struct DrillOptions {
     #[arg(long, default_value_t = 1)]
     clients: usize,
     /// For how long.
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "30s", value_parser = floodwall_model::duration::parse)]
     duration: Duration,
     /// Only on clients with these labels.
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = Rollout::parse_labels)]
@@ -84,9 +85,10 @@ impl SwitchCommand {
             Self::Delivery(command) => return command.run(remote, Kind::Switch).await,
         };
         let switch = Switch { degraded, percent, description, owner };
-        Target { remote, kind: Kind::Switch, name }
-            .change(Method::PATCH, None, &options, |request| request.json(&switch))
-            .await
+        let target = Target { remote, kind: Kind::Switch, name };
+        let code = target.change(Method::PATCH, None, &options, |request| request.json(&switch)).await?;
+        unread::warn(&target).await;
+        Ok(code)
     }
 }
 
@@ -94,7 +96,7 @@ impl DrillOptions {
     async fn run(self, remote: &Remote) -> Result<ExitCode> {
         let target = Target { remote, kind: Kind::Switch, name: self.name };
         let labels = self.labels.unwrap_or_default();
-        let drill = json!({"clients": self.clients, "duration": spelt(Some(self.duration)), "labels": labels});
+        let drill = json!({"clients": self.clients, "duration": spelt(self.duration), "labels": labels});
         let method = if self.stop { Method::DELETE } else { Method::POST };
         let prepare = |request: RequestBuilder| request.query(&[("reason", &self.reason)]).json(&drill);
         let mut switch: Value = target.send(method, Some("drill"), prepare).await?.json().await?;
@@ -212,8 +214,11 @@ pub(crate) enum PlanCommand {
         /// The plan.
         name: DocumentName,
         /// Undo it after this long, such as 6h.
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = floodwall_model::duration::parse)]
         revert_after: Option<Duration>,
+        /// Apply it only if it is at this revision.
+        #[arg(long, value_name = "REVISION")]
+        if_revision: Option<u64>,
         #[command(flatten)]
         because: Because,
     },
@@ -230,14 +235,17 @@ pub(crate) enum PlanCommand {
 
 impl PlanCommand {
     pub(super) async fn run(self, remote: &Remote) -> Result<ExitCode> {
-        let (name, (verb, done), revert_after, because) = match self {
-            Self::Apply { name, revert_after, because } => (name, ("apply", "Applied"), revert_after, because),
-            Self::Undo { name, because } => (name, ("undo", "Undid"), None, because),
+        let (name, (verb, done), revert_after, if_revision, because) = match self {
+            Self::Apply { name, revert_after, if_revision, because } => {
+                (name, ("apply", "Applied"), revert_after, if_revision, because)
+            }
+            Self::Undo { name, because } => (name, ("undo", "Undid"), None, None, because),
             Self::Put(put) => return put.run(remote, Kind::Plan, None).await,
             Self::Versions(command) => return command.run(remote, Kind::Plan).await,
         };
-        let query = [("reason", because.reason), ("revert_after", spelt(revert_after))];
-        let reply = remote.send(Method::POST, &["plans", &name, verb], |request| request.query(&query)).await?;
+        let query = [("reason", because.reason), ("revert_after", revert_after.map(spelt))];
+        let prepare = |request| only_at(if_revision, request).query(&query);
+        let reply = remote.send(Method::POST, &["plans", &name, verb], prepare).await?;
         let outcome: PlanOutcome = reply.json().await?;
         let show = |_: &Value| {
             output::line(format!(

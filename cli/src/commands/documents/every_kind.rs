@@ -3,16 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use floodwall_guard::Rule;
 use floodwall_model::DocumentName;
 use floodwall_switches::{Kind, Percent};
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::proof::Wait;
-use super::write::{Because, ChangeOptions, Target, moment, under_way};
-use crate::output::{self, cell};
+use super::write::{Because, ChangeOptions, Target, only_at, under_way};
+use crate::output::{self, cell, moment};
 use crate::remote::Remote;
 
 #[derive(Subcommand)]
@@ -71,47 +71,40 @@ pub(crate) enum Delivery {
     },
     /// Give the staged version to a larger share of clients.
     Widen {
-        /// Its name.
-        name: DocumentName,
+        #[command(flatten)]
+        rollout: Staged,
         /// The new share.
         percent: Percent,
-        #[command(flatten)]
-        because: Because,
     },
     /// Make the staged version live for all.
-    Promote {
-        /// Its name.
-        name: DocumentName,
-        #[command(flatten)]
-        because: Because,
-    },
+    Promote(Staged),
     /// Withdraw the staged version.
-    Abort {
-        /// Its name.
-        name: DocumentName,
-        #[command(flatten)]
-        because: Because,
-    },
+    Abort(Staged),
+}
+
+#[derive(Args)]
+pub(crate) struct Staged {
+    /// Its name.
+    name: DocumentName,
+    /// Act only if this is the staged revision.
+    #[arg(long, value_name = "REVISION")]
+    if_revision: Option<u64>,
+    #[command(flatten)]
+    because: Because,
 }
 
 impl Delivery {
     pub(super) async fn run(self, remote: &Remote, kind: Kind) -> Result<ExitCode> {
         let target = |name| Target { remote, kind, name };
-        match self {
-            Self::Versions(command) => command.run(remote, kind).await,
-            Self::Proof { name, wait } => wait.prove(&target(name)).await,
-            Self::Widen { name, percent, because } => {
-                target(name)
-                    .act(Method::POST, Some("widen"), &because, |request| request.json(&json!({"percent": percent})))
-                    .await
-            }
-            Self::Promote { name, because } => {
-                target(name).act(Method::POST, Some("promote"), &because, |request| request).await
-            }
-            Self::Abort { name, because } => {
-                target(name).act(Method::POST, Some("abort"), &because, |request| request).await
-            }
-        }
+        let (Staged { name, if_revision, because }, step, body) = match self {
+            Self::Versions(command) => return command.run(remote, kind).await,
+            Self::Proof { name, wait } => return wait.prove(&target(name)).await,
+            Self::Widen { rollout, percent } => (rollout, "widen", Some(json!({"percent": percent}))),
+            Self::Promote(rollout) => (rollout, "promote", None),
+            Self::Abort(rollout) => (rollout, "abort", None),
+        };
+        let prepare = |request| body.iter().fold(only_at(if_revision, request), RequestBuilder::json);
+        target(name).act(Method::POST, Some(step), &because, prepare).await
     }
 }
 
@@ -202,8 +195,7 @@ fn show_list(kind: Kind, items: &[Value]) -> Result<()> {
 fn show_history(history: &Value, with_diffs: bool) -> Result<()> {
     let entries = history["items"].as_array().into_iter().flatten();
     let row = |entry: &Value| {
-        ["revision", "time", "actor", "action", "detail", "reason"]
-            .map(|field| if field == "time" { moment(&entry[field]) } else { cell(&entry[field]) })
+        ["revision", "time", "actor", "action", "detail", "reason"].map(|name| output::field(entry, name))
     };
     if !with_diffs {
         return output::table(["REVISION", "TIME", "ACTOR", "ACTION", "DETAIL", "REASON"], entries.map(row));

@@ -4,6 +4,7 @@ mod by_kind;
 mod every_kind;
 pub(super) mod files;
 mod proof;
+mod unread;
 mod watch;
 mod write;
 

@@ -10,7 +10,7 @@ use floodwall_switches::{ClientProof, ClientState, Kind, Proof};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::write::{Target, spelt};
+use super::write::Target;
 use crate::remote::Remote;
 use crate::{exit, output};
 
@@ -19,13 +19,14 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
 #[derive(Args)]
 pub(crate) struct Wait {
     /// Return once every connected client has the change, or else name the rest and exit with 7 [default: 30s].
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s", value_parser = wait_time)]
+    #[arg(long, value_name = "DURATION", value_parser = wait_time)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "30s")]
     wait: Option<Duration>,
 }
 
 /// Checked here too, since the server's refusal would come only after the change.
 fn wait_time(text: &str) -> Result<Duration, String> {
-    let wait = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    let wait = floodwall_model::duration::parse(text)?;
     if wait > Duration::from_secs(600) { Err("may be at most 10m".into()) } else { Ok(wait) }
 }
 
@@ -33,7 +34,7 @@ impl Target<'_> {
     /// `revision` keeps a server that has yet to hear of a change from proving the one before.
     async fn proof(&self, wait: Duration, revision: Option<u64>) -> Result<Proof> {
         let prepare = |request: RequestBuilder| {
-            let request = request.query(&[("wait", spelt(Some(wait)))]).timeout(wait + TIME_TO_ANSWER);
+            let request = request.query(&[("wait", output::spelt(wait))]).timeout(wait + TIME_TO_ANSWER);
             request.header("floodwall-min-revision", revision.unwrap_or_default())
         };
         Ok(self.send(Method::GET, Some("proof"), prepare).await?.json().await?)

@@ -11,7 +11,7 @@ use reqwest::{Method, RequestBuilder, header};
 use serde_json::Value;
 
 use super::proof::Wait;
-use crate::output;
+use crate::output::{self, moment, spelt};
 use crate::remote::Remote;
 
 /// One document, and the way to it.
@@ -35,7 +35,7 @@ pub(crate) struct ChangeOptions {
     #[command(flatten)]
     because: Because,
     /// Undo the change after this long, such as 10m.
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = floodwall_model::duration::parse)]
     revert_after: Option<Duration>,
     /// Change it only if it is at this revision. 0 means only if it does not exist.
     #[arg(long, value_name = "REVISION")]
@@ -54,8 +54,9 @@ pub(crate) struct ChangeOptions {
     abort_on_errors: Option<f64>,
 }
 
-pub(super) fn spelt(duration: Option<Duration>) -> Option<String> {
-    duration.map(|duration| humantime::format_duration(duration).to_string())
+/// Makes `request` depend on `revision`, if there is one.
+pub(super) fn only_at(revision: Option<u64>, request: RequestBuilder) -> RequestBuilder {
+    revision.iter().fold(request, |request, revision| request.header(header::IF_MATCH, format!("\"{revision}\"")))
 }
 
 impl Target<'_> {
@@ -79,15 +80,13 @@ impl Target<'_> {
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<ExitCode> {
         let query = [
-            ("revert_after", spelt(options.revert_after)),
+            ("revert_after", options.revert_after.map(spelt)),
             ("rollout_percent", options.rollout_percent.map(|percent| percent.to_string())),
             ("rollout_labels", options.rollout_labels.clone()),
             ("abort_on_rejection", options.abort_on_rejection.then(|| true.to_string())),
             ("abort_on_errors", options.abort_on_errors.map(|margin| margin.to_string())),
         ];
-        let condition = |request: RequestBuilder, revision| request.header(header::IF_MATCH, format!("\"{revision}\""));
-        let prepare =
-            |request: RequestBuilder| options.if_revision.iter().fold(prepare(request.query(&query)), condition);
+        let prepare = |request: RequestBuilder| only_at(options.if_revision, prepare(request.query(&query)));
         self.act(method, below, &options.because, prepare).await
     }
 
@@ -135,10 +134,4 @@ pub(super) fn under_way(document: &Value) -> Option<String> {
     } else {
         None
     }
-}
-
-/// A time of a reply, to the second.
-pub(super) fn moment(time: &Value) -> String {
-    let parsed = serde_json::from_value::<chrono::DateTime<chrono::Utc>>(time.clone());
-    parsed.map_or_else(|_| output::cell(time), |time| time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))
 }

@@ -80,7 +80,7 @@ impl Sentinel {
     }
 
     async fn apply(&self, remote: &Remote, import: &Import) -> Result<Changes> {
-        let rules = import.rules.iter().map(|(name, imported)| Ok((name.parse()?, json!(imported.rule))));
+        let rules = import.rules.iter().map(|(name, imported)| Ok((name.parse()?, json!(imported.rule).into())));
         let bundle = Bundle { rules: rules.collect::<Result<_, Problem>>()?, ..Bundle::default() };
         files::apply(remote, serde_json::to_vec(&bundle)?.into(), self.dry_run, Some(&self.reason)).await
     }

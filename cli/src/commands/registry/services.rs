@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use floodwall_model::{Name, Problem, ProblemKind, ServiceName};
+use floodwall_model::{Name, ProblemKind, ServiceName};
 use reqwest::Method;
 use serde_json::Value;
 
+use crate::exit;
 use crate::output::{self, cell};
 use crate::remote::Remote;
 
@@ -54,7 +55,7 @@ pub(super) async fn run(options: Options, remote: &Remote) -> Result<()> {
                 }
                 shown = reply;
             }
-            Err(error) if error.downcast_ref::<Problem>().is_some_and(|it| it.kind == ProblemKind::Unavailable) => {
+            Err(error) if exit::kind_of(&error) == Some(ProblemKind::Unavailable) => {
                 if std::mem::take(&mut connected) {
                     eprintln!("warning: {error}; trying again");
                 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use floodwall_model::{InstanceId, Problem, ProblemKind, ServiceName};
+use floodwall_model::{InstanceId, ProblemKind, ServiceName, duration};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -43,9 +43,10 @@ pub(crate) struct Weight {
 pub(crate) struct Drain {
     #[command(flatten)]
     target: Target,
-    /// Wait until every connected caller has confirmed, for this long at most.
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
-    wait: Option<humantime::Duration>,
+    /// Wait until every connected caller has confirmed, for this long at most [default: 30s].
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "30s")]
+    wait: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -88,22 +89,23 @@ impl Weight {
 impl Drain {
     pub(super) async fn run(self, remote: &Remote) -> Result<ExitCode> {
         let Self { target, wait } = self;
-        let query = [("wait", wait.map(|wait| wait.to_string())), ("reason", target.reason.clone())];
-        let timeout = ANSWER_WITHIN.saturating_add(wait.map(Duration::from).unwrap_or_default());
+        let query = [("wait", wait.map(output::spelt)), ("reason", target.reason.clone())];
+        let timeout = ANSWER_WITHIN.saturating_add(wait.unwrap_or_default());
         let reply = remote.send(Method::POST, &target.path("drain"), |it| it.query(&query).timeout(timeout)).await?;
         let reply: Value = reply.json().await?;
         let unconfirmed = wait.is_some() && reply["done"] != true;
         remote.print(&reply, |reply| {
             output::line(format!("{} of {} is isolated.", target.id, target.service))?;
             if wait.is_some() {
-                let pending = reply["pending"].as_array().map_or(0, Vec::len);
+                let pending = reply["pending"].as_array().map_or(&[][..], Vec::as_slice);
                 output::line(format!(
-                    "Callers that no longer send to it: {}. Not confirmed: {pending}.",
-                    reply["confirmed"]
+                    "Callers that no longer send to it: {}. Not confirmed: {}.",
+                    reply["confirmed"],
+                    pending.len()
                 ))?;
                 warn_of_silent_servers(reply);
-                if pending > 0 {
-                    output::items(&json!({"items": reply["pending"]}), ["id", "app", "server"])?;
+                if !pending.is_empty() {
+                    output::rows(pending, ["id", "app", "server"])?;
                 }
             }
             Ok(())
@@ -128,15 +130,11 @@ impl Release {
             let evicted = match remote.send(Method::POST, &path, |request| request.query(&query)).await {
                 Ok(reply) => reply.json::<Value>().await?["evicted"].take(),
                 // Releasing some services of a namespace may end the holds on the rest.
-                Err(error) if self.all && is_not_found(&error) => continue,
+                Err(error) if self.all && exit::kind_of(&error) == Some(ProblemKind::NotFound) => continue,
                 Err(error) => return Err(error),
             };
             released.push(json!({"service": service, "evicted": evicted}));
         }
         remote.print(&json!({"items": released}), |reply| output::items(reply, ["service", "evicted"]))
     }
-}
-
-fn is_not_found(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Problem>().is_some_and(|problem| problem.kind == ProblemKind::NotFound)
 }

@@ -67,7 +67,7 @@ impl Command {
             Self::Buyer(Buyer { name, buyer }) => {
                 let columns = ["ticket", "buyer", "state", "expires", "ahead", "acknowledged"];
                 let standing = remote.get(&["stock", &name, "buyers", &buyer]).await?;
-                remote.print(&standing, |standing| output::items(&json!({"items": [standing]}), columns))
+                remote.print(&standing, |standing| output::rows([standing], columns))
             }
             Self::Winners { name, after } => {
                 let winners = json!({"items": all_winners(remote, &name, after).await?});

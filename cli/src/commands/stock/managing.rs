@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use floodwall_model::{Name, Problem, ProblemKind};
+use floodwall_model::{Name, ProblemKind};
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
 
-use crate::output;
 use crate::remote::Remote;
+use crate::{exit, output};
 
 const COLUMNS: [&str; 9] = ["name", "total", "left", "held", "confirmed", "waiting", "hold", "frozen", "owner"];
 
@@ -31,7 +31,7 @@ pub(crate) enum Command {
         #[arg(long)]
         total: u64,
         /// How long a buyer has to confirm a new ticket [default: as it is].
-        #[arg(long, value_parser = humantime::parse_duration)]
+        #[arg(long, value_parser = floodwall_model::duration::parse)]
         hold: Option<Duration>,
         /// New tickets need no confirming.
         #[arg(long, conflicts_with = "hold")]
@@ -91,9 +91,7 @@ impl Target {
     /// So that raising the total does not drop the hold by oversight.
     async fn current_hold(&self, remote: &Remote) -> Result<Value> {
         match remote.get::<Value>(&["stock", &self.name]).await {
-            Err(error) if error.downcast_ref::<Problem>().is_some_and(|why| why.kind == ProblemKind::NotFound) => {
-                Ok(Value::Null)
-            }
+            Err(error) if exit::kind_of(&error) == Some(ProblemKind::NotFound) => Ok(Value::Null),
             stock => Ok(stock?["hold"].take()),
         }
     }
@@ -110,14 +108,14 @@ impl Bar {
 
 impl Command {
     pub(super) async fn run(self, remote: &Remote) -> Result<()> {
-        let show = |stock: Value| remote.print(&stock, |stock| output::items(&json!({"items": [stock]}), COLUMNS));
+        let show = |stock: Value| remote.print(&stock, |stock| output::rows([stock], COLUMNS));
         match self {
             Self::List => remote.print(&remote.get(&["stock"]).await?, |reply| output::items(reply, COLUMNS)),
             Self::Get { name } => show(remote.get(&["stock", &name]).await?),
             Self::Set { stock, total, hold, no_hold } => {
                 let hold = match hold {
                     None if !no_hold => stock.current_hold(remote).await?,
-                    hold => hold.map(|hold| humantime::format_duration(hold).to_string()).into(),
+                    hold => hold.map(output::spelt).into(),
                 };
                 show(
                     stock

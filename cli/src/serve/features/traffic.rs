@@ -14,7 +14,7 @@ use crate::serve::Assembly;
 pub(crate) struct LimitOptions {
     /// How long a check waits for the server that keeps its count, before this server's share of the limit decides.
     #[arg(long, env = "FLOODWALL_OWNER_WAIT", value_name = "DURATION", default_value = "45ms")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = floodwall_model::duration::parse)]
     owner_wait: Duration,
 }
 

@@ -1,7 +1,7 @@
 //! Editing a config file, with its difference from the live version in view.
 
 use floodwall_model::{Problem, ProblemKind, Revision};
-use floodwall_switches::{Content, Format, Kind, unified_diff};
+use floodwall_switches::{Content, Format, Kind, off_runtime, unified_diff};
 
 use super::line_endings::{editable, restored};
 use crate::pages::documents::{Editor, publishing};
@@ -36,13 +36,7 @@ async fn draft(visit: &Visit) -> Result<Vec<u8>, Problem> {
     // A version that has left the history no longer says how its lines ended, but the live one does.
     let original =
         visit.documents.version(&visit.caller, &document.address, read_at).await.unwrap_or(document.live.clone());
-    off_runtime(move || Ok(restored(editable(&original.body()).unwrap_or_default(), &typed).into())).await
-}
-
-async fn off_runtime<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
-) -> Result<T, Problem> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Problem::new(ProblemKind::Internal, cause.to_string()))?
+    off_runtime(move || restored(editable(&original.body()).unwrap_or_default(), &typed).into()).await
 }
 
 pub(super) async fn preview(visit: Visit) -> Result<Done, Problem> {
@@ -54,9 +48,9 @@ pub(super) async fn preview(visit: Visit) -> Result<Done, Problem> {
     let difference = off_runtime(move || {
         let format = format.or(live.content.as_ref().and_then(|content| content.format));
         let content = Content::checked(Kind::Config, &live.name, body.into(), format)?;
-        Ok(unified_diff(Kind::Config, live.content.as_ref(), Some(&content)))
+        Ok::<_, Problem>(unified_diff(Kind::Config, live.content.as_ref(), Some(&content)))
     });
-    let difference: Html = match difference.await?.as_str() {
+    let difference: Html = match difference.await??.as_str() {
         "" => muted("No difference from the live version.").into(),
         text => diff(text).into(),
     };

@@ -12,7 +12,7 @@ use super::documents::{document_page, proof_card, recent_proofs, under_way_badge
 use crate::Routes;
 use crate::routing::{action, form, page};
 use crate::ui::figures::bytes;
-use crate::ui::{Card, Column, Element, Html, Page, Paged, Url, button, command, empty, html, muted, row, time};
+use crate::ui::{Card, Column, Element, Html, Page, Url, button, command, empty, html, muted, row, time};
 use crate::visit::Visit;
 
 /// The page is made again every second, so it shows only the start of a large file.
@@ -38,9 +38,7 @@ fn described(name: &str, content: &Content) -> String {
 async fn list(visit: Visit) -> Result<Page, Problem> {
     const COLUMNS: &[Column] =
         &[Column::text("File"), Column::state("State"), Column::short("Content").minor(), Column::short("Changed")];
-    let paged = Paged::new(&visit, "files", visit.all_documents(Kind::Config)?, |file, search| {
-        search.finds(&file.address.name)
-    });
+    let paged = visit.paged_documents(Kind::Config, "files", None)?;
     let mut proofs = recent_proofs(&visit, &paged.items).await;
     let table = paged.table(COLUMNS, |file| {
         let name = &file.address.name;

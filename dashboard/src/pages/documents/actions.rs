@@ -49,6 +49,11 @@ pub(super) async fn keep(visit: Visit) -> Result<Done, Problem> {
     Ok(Done::saying(format!("{} stays as it is.", titled(&address))))
 }
 
+/// The staged revision that the page showed.
+fn seen(visit: &Visit) -> Result<Expect, Problem> {
+    visit.fields.required("revision").map(Expect::Revision)
+}
+
 pub(super) async fn ask_widen(visit: Visit) -> Result<Page, Problem> {
     let address = visit.any_kind_address()?;
     let form = visit.form("Widen").fields([Field::text("percent", "Percent of clients").required(), Field::reason()]);
@@ -58,19 +63,19 @@ pub(super) async fn ask_widen(visit: Visit) -> Result<Page, Problem> {
 
 pub(super) async fn widen(visit: Visit) -> Result<Done, Problem> {
     let (address, percent) = (visit.any_kind_address()?, visit.fields.required("percent")?);
-    visit.documents.widen(&visit.caller, &address, percent, visit.fields.reason()?.as_ref()).await?;
+    visit.documents.widen(&visit.caller, &address, percent, seen(&visit)?, visit.fields.reason()?.as_ref()).await?;
     Ok(Done::saying(format!("{} is staged for {percent}% of clients.", titled(&address))))
 }
 
 pub(super) async fn promote(visit: Visit) -> Result<Done, Problem> {
     let address = visit.any_kind_address()?;
     let before = visit.documents.get(&visit.caller, &address)?;
-    let after = visit.documents.promote(&visit.caller, &address, None).await?;
+    let after = visit.documents.promote(&visit.caller, &address, seen(&visit)?, None).await?;
     Ok(written(&visit, &before, &after, "is live for all clients"))
 }
 
 pub(super) async fn abort(visit: Visit) -> Result<Done, Problem> {
     let address = visit.any_kind_address()?;
-    visit.documents.abort(&visit.caller, &address, None).await?;
+    visit.documents.abort(&visit.caller, &address, seen(&visit)?, None).await?;
     Ok(Done::saying(format!("The rollout of {address} is aborted.")))
 }

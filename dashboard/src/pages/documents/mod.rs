@@ -3,6 +3,7 @@
 mod actions;
 mod editing;
 mod history;
+mod index;
 mod proof;
 mod under_way;
 
@@ -13,6 +14,7 @@ use floodwall_model::{DocumentName, Problem};
 use floodwall_switches::{Address, Document, Kind, Page as Part};
 
 pub(super) use self::editing::{Editor, publishing, write_options, written};
+pub(crate) use self::index::Indexes;
 pub(super) use self::proof::{proof_card, recent_proofs};
 pub(super) use self::under_way::{under_way, under_way_badge};
 use crate::Routes;

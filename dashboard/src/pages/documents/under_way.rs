@@ -26,9 +26,9 @@ pub(in crate::pages) fn under_way(visit: &Visit, document: &Document) -> Html {
                 "."
             ],
             html![
-                press(any_kind("/document/abort"), "Abort"),
-                visit.control(&any_kind("/document/widen"), "Widen"),
-                press(any_kind("/document/promote"), "Promote"),
+                press(any_kind("/document/abort").with("revision", staged.revision), "Abort"),
+                visit.control(&any_kind("/document/widen").with("revision", staged.revision), "Widen"),
+                press(any_kind("/document/promote").with("revision", staged.revision), "Promote"),
             ],
         ),
         Described { drill: Some(drill), .. } if drill.passed.is_none() => (

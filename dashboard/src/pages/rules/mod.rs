@@ -3,8 +3,6 @@
 mod catalogue;
 mod editor;
 
-use std::sync::Arc;
-
 use floodwall_access::Role;
 use floodwall_fleet::Overview;
 use floodwall_guard::rule::Kind as RuleKind;
@@ -18,7 +16,7 @@ use super::traffic::rate;
 use crate::Routes;
 use crate::routing::{action, form, page};
 use crate::ui::figures::{count, per_second};
-use crate::ui::{Card, Column, Element, Form, Html, Page, Paged, Row, Tone};
+use crate::ui::{Card, Column, Element, Form, Html, Page, Row, Tone};
 use crate::ui::{badge, buttons, columns, command, empty, facts, html, muted, row, subline};
 use crate::visit::Visit;
 
@@ -77,14 +75,8 @@ pub(super) fn rule_row(visit: &Visit, document: &Document, traffic: &Overview, p
     ]
 }
 
-pub(super) fn guards(document: &Arc<Document>) -> &str {
-    document.live.rule().map_or("", |rule| rule.resource())
-}
-
 async fn list(visit: Visit) -> Result<Page, Problem> {
-    let (all, traffic) = (visit.all_documents(Kind::Rule)?, visit.traffic_now().await?);
-    let paged =
-        Paged::new(&visit, "rules", all, |rule, search| search.finds(&rule.address.name) || search.finds(guards(rule)));
+    let (paged, traffic) = (visit.paged_documents(Kind::Rule, "rules", None)?, visit.traffic_now().await?);
     let mut proofs = recent_proofs(&visit, &paged.items).await;
     let table = paged.table(COLUMNS, |rule| rule_row(&visit, &rule, &traffic, proofs.remove(&rule.address.name)));
     let start = command("echo '{kind: rate, resource: checkout, limit: 100}' | floodwall rule put checkout");

@@ -10,11 +10,11 @@ use floodwall_switches::Kind;
 
 use super::{calls, rate};
 use crate::pages::audit::change;
-use crate::pages::rules::{self, guards, rule_row};
+use crate::pages::rules::{self, rule_row};
 use crate::pages::servers::silence;
 use crate::pages::switches;
 use crate::ui::figures::{amount, count, latency, per_second};
-use crate::ui::{Card, Chart, Column, Html, Mark, Page, Paged, Series, Table, Tone};
+use crate::ui::{Card, Chart, Column, Html, Mark, Page, Series, Table, Tone};
 use crate::ui::{badge, columns, empty, html, muted, row, tabs, time};
 use crate::visit::Visit;
 
@@ -119,10 +119,8 @@ fn changes_card(visit: &Visit, changes: &[AuditEntry], numbers: &[usize]) -> Opt
 
 /// The rules on `resource`, and the switches named after it.
 async fn defences(visit: &Visit, resource: &str) -> Result<Html, Problem> {
-    let (mut on_it, traffic) = (visit.all_documents(Kind::Rule)?, visit.traffic_now().await?);
-    on_it.retain(|rule| guards(rule) == resource);
-    let mut proofs = crate::pages::documents::recent_proofs(visit, &on_it[..on_it.len().min(MOST_ROWS)]).await;
-    let paged = Paged::new(visit, "rules", on_it, |rule, search| search.finds(&rule.address.name));
+    let (paged, traffic) = (visit.paged_documents(Kind::Rule, "rules", Some(resource))?, visit.traffic_now().await?);
+    let mut proofs = crate::pages::documents::recent_proofs(visit, &paged.items).await;
     let table = paged.table(rules::COLUMNS, |rule| rule_row(visit, &rule, &traffic, proofs.remove(&rule.address.name)));
     let degrade = switches::degrade_controls(visit, resource).await?;
     Ok(Card::new("Rules", table.when_empty(empty("", "No rule guards this resource.", ""))).aside(degrade).into())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use floodwall_client::balance::Probe;
-use floodwall_model::{Address, Problem};
+use floodwall_model::{Address, Problem, duration};
 use tokio::time::sleep;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -24,11 +24,11 @@ pub(super) struct CheckOptions {
     #[arg(long, value_name = "HOST:PORT", requires = "checked")]
     check_address: Option<Address>,
     /// How often to check.
-    #[arg(long, value_name = "DURATION", default_value = "2s", requires = "checked")]
-    check_every: humantime::Duration,
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration::parse, requires = "checked")]
+    check_every: Duration,
     /// How long a check may take.
-    #[arg(long, value_name = "DURATION", default_value = "2s", requires = "checked")]
-    check_timeout: humantime::Duration,
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration::parse, requires = "checked")]
+    check_timeout: Duration,
     /// How many checks in a row must fail before it is deregistered.
     #[arg(long, value_name = "COUNT", default_value_t = 3, requires = "checked")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -45,14 +45,14 @@ pub(super) struct Check {
 impl CheckOptions {
     pub(super) fn check(&self, instance: &Address) -> Result<Option<Check>, Problem> {
         for (flag, period) in [("--check-every", self.check_every), ("--check-timeout", self.check_timeout)] {
-            if *period < SHORTEST_PERIOD {
-                return Err(Problem::invalid(flag, format!("is {period}, and must be at least {SHORTEST_PERIOD:?}")));
+            if period < SHORTEST_PERIOD {
+                return Err(Problem::invalid(flag, format!("is {period:?}, and must be at least {SHORTEST_PERIOD:?}")));
             }
         }
         Ok(self.check_http.clone().or(self.check_tcp.then(Probe::tcp)).map(|probe| Check {
-            probe: probe.timeout(*self.check_timeout),
+            probe: probe.timeout(self.check_timeout),
             address: self.check_address.as_ref().unwrap_or(instance).clone(),
-            every: *self.check_every,
+            every: self.check_every,
             failures: self.check_failures,
         }))
     }

@@ -38,7 +38,7 @@ pub(crate) struct Register {
     #[arg(long)]
     id: Option<InstanceId>,
     /// How long it stays up without a heartbeat.
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = floodwall_model::duration::parse)]
     ttl: Duration,
     /// Its share of the calls.
     #[arg(long, default_value_t = 1)]
@@ -53,7 +53,7 @@ pub(crate) struct Register {
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
     /// How long a stop waits for callers before the program gets the signal.
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = floodwall_model::duration::parse)]
     drain: Duration,
     /// The program and its arguments.
     #[arg(last = true, required = true)]
