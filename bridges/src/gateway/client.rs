@@ -64,6 +64,16 @@ mod tests {
     }
 
     #[test]
+    fn a_fuzzed_header_gives_a_valid_name_and_key() {
+        floodwall_harness::fuzz(3000, &["192.0.2.1, 192.0.2.2:4000", "::ffff:192.0.2.3,[2001:db8::7]:443"], |line| {
+            assert!(Name::new(&as_name(line)).is_ok());
+            let sent = http::HeaderValue::from_bytes(line).ok().map(|_| headers("x-forwarded-for", &[line]));
+            let key = sent.and_then(|sent| forwarded_address(&sent, 1)).map(address_key);
+            key.inspect(|key| assert!(Name::new(key).is_ok())).is_some()
+        });
+    }
+
+    #[test]
     fn an_ipv6_network_is_one_key() {
         let key = |text| address_key(address(text).unwrap());
         assert_eq!([key("2001:db8:0:1::7"), key("[2001:db8:0:1:ffff::8]:443")], ["2001:db8:0:1::/64"; 2]);

@@ -86,3 +86,36 @@ fn field(folder: &Path, file: &str, name: &str) -> Option<u64> {
         (words.next()? == name).then(|| words.next()?.parse().ok())?
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_files_give_figures_or_none() {
+        let root = tempfile::tempdir().unwrap();
+        let files = [
+            ("proc/self/cgroup", "4:memory:/pod1\n0::/pod1/app\n"),
+            ("sys/fs/cgroup/pod1/cpu.max", "25000 100000\n"),
+            ("sys/fs/cgroup/pod1/cpu.stat", "usage_usec 7\nuser_usec 5\n"),
+            ("sys/fs/cgroup/memory/pod1/memory.limit_in_bytes", "1000\n"),
+            ("sys/fs/cgroup/memory/pod1/memory.usage_in_bytes", "900\n"),
+            ("sys/fs/cgroup/memory/pod1/memory.stat", "cache 1\ntotal_inactive_file 150\n"),
+        ]
+        .map(|(path, text)| (root.path().join(path), text));
+        for (path, text) in &files {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        for (path, text) in &files {
+            floodwall_harness::fuzz(150, &[text], |bytes| {
+                fs::write(path, bytes).unwrap();
+                let groups = Groups::find(root.path());
+                let figures = [groups.cpu().map(|used| used.cores), groups.memory()];
+                assert!(figures.iter().flatten().all(|figure| figure.is_finite() && *figure >= 0.0));
+                figures.iter().all(Option::is_some)
+            });
+            fs::write(path, text).unwrap();
+        }
+    }
+}

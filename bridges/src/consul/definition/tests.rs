@@ -67,3 +67,18 @@ fn a_check_that_would_mean_something_else_here_is_refused() {
         assert!(detail.contains(cause), "{detail}");
     }
 }
+
+#[test]
+fn a_fuzzed_definition_is_read_or_refused() {
+    let samples = [
+        json!({"Name": "web", "Port": 80, "Tags": ["a"], "Meta": {"v": "1"}, "Weights": {"Passing": 3},
+            "Checks": [{"TTL": "1m30s", "Status": "passing"}, {"TCP": "[::1]:81", "Interval": 5_000_000_000_u64}]}),
+        json!({"name": "web", "address": "192.0.2.7", "port": 80, "check": {"http": "http://192.0.2.7:81/up?a=1",
+            "interval": "5s", "timeout": "1.5s", "deregister_critical_service_after": "90m"}}),
+        json!({"Name": "web", "Port": 80, "Check": {"GRPC": "localhost:83/shop.Cart", "Interval": "5s"}}),
+    ];
+    floodwall_harness::fuzz(3000, &samples.map(|sample| sample.to_string()), |body| {
+        let origin = "2001:db8::7".parse().unwrap();
+        read(body).and_then(|definition: Definition| definition.into_registration(Namespace::default(), origin)).is_ok()
+    });
+}
