@@ -27,6 +27,7 @@ const LEFT_TO_RUN_OUT: Duration = Duration::from_secs(60);
 struct Earlier {
     alive: Option<Alive>,
     same_ttl: bool,
+    /// Empty if there is no registration.
     session: CompactString,
     has_verdict: bool,
     /// Whether that verdict is about the same address and probe.
@@ -125,10 +126,15 @@ impl Registry {
         // A registration that is about to be refused must not renew its successor's lease.
         let may_replace = sessions.is_none_or(|sessions| sessions.contains(&earlier.session.as_str()));
         let mut kept = self.renewed(earlier.alive.filter(|_| earlier.same_ttl && may_replace)).await?;
+        // A client restores a lost registration after a 404, which it does not get if an earlier one comes back.
+        let is_restorable = record.durable.is_none() && earlier.session.is_empty();
+        let durability = if is_restorable { Durability::Soon } else { Durability::BeforeReply };
+        // Of durable namesakes, the one with the later revision stays.
+        let may_share_revision = record.durable.is_none();
         loop {
-            let (starts_as, durability) = match record.durable {
-                None => (Some(CheckStatus::Passing), Durability::Soon),
-                Some(_) => (status.or(kept.map(|alive| alive.status)), Durability::BeforeReply),
+            let starts_as = match record.durable {
+                None => Some(CheckStatus::Passing),
+                Some(_) => status.or(kept.map(|alive| alive.status)),
             };
             let mut granted = None;
             let liveness = match (record.ttl().zip(starts_as), kept) {
@@ -148,7 +154,8 @@ impl Registry {
             ops.push(Op::put_json(path.record_key(), &record, None));
             ops.extend(liveness.into_iter().chain(earlier.verdict(path, &record, status)));
             let guards = Vec::from_iter(kept.map(|kept| Guard::Modified(path.alive_key(), kept.written)));
-            match self.commit_over(path, sessions, Txn { durability, ..Txn::new(guards, ops) }).await? {
+            let txn = Txn { durability, may_share_revision, ..Txn::new(guards, ops) };
+            match self.commit_over(path, sessions, txn).await? {
                 Claim::Granted(Some(revision)) => {
                     self.end_lease(earlier.alive.filter(|_| kept.is_none()).map(|alive| alive.lease)).await;
                     self.metrics.registrations.inc();
@@ -194,7 +201,8 @@ impl Registry {
             state.slot(path).filter(|slot| slot.record.ttl() > Some(LEFT_TO_RUN_OUT)).and_then(|slot| slot.alive)
         };
         let sessions = session.as_ref().map(std::slice::from_ref);
-        let revision = self.commit_over(path, sessions, Txn::new([], removal(path))).await?.or_problem(path)?;
+        let txn = Txn { may_share_revision: true, ..Txn::new([], removal(path)) };
+        let revision = self.commit_over(path, sessions, txn).await?.or_problem(path)?;
         self.end_lease(long_lease.map(|alive| alive.lease)).await;
         revision.ok_or_else(contended)
     }

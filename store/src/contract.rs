@@ -152,13 +152,13 @@ impl Op {
         if let Self::Put { lease, .. } = self { *lease } else { None }
     }
 
-    pub(crate) fn value_bytes(&self) -> usize {
+    fn value_bytes(&self) -> usize {
         if let Self::Put { value, .. } = self { value.len() } else { 0 }
     }
 }
 
 /// When a transaction must be on disk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
     /// Before anyone learns of it.
     #[default]
@@ -178,6 +178,8 @@ pub struct Txn {
     pub otherwise: Vec<Key>,
     /// When the writes must be on disk.
     pub durability: Durability,
+    /// Whether others, on other keys, may get the same revision. It may then count as written though it changed nothing.
+    pub may_share_revision: bool,
 }
 
 impl Txn {
@@ -189,6 +191,12 @@ impl Txn {
     /// Writes `ops` if all `guards` hold.
     pub fn new(guards: impl Into<Vec<Guard>>, ops: impl Into<Vec<Op>>) -> Self {
         Self { guards: guards.into(), ops: ops.into(), ..Self::default() }
+    }
+
+    /// The bytes of its keys and values.
+    pub(crate) fn bytes(&self) -> usize {
+        let keys = self.guards.iter().map(Guard::key).chain(self.ops.iter().map(Op::key)).chain(&self.otherwise);
+        keys.map(|key| key.as_str().len()).chain(self.ops.iter().map(Op::value_bytes)).sum()
     }
 
     /// Whether its loss must be noticed. One of deletes alone is left out, since it may change nothing.

@@ -10,7 +10,7 @@ use crate::contract::Backend;
 use crate::embedded::Embedded;
 use crate::etcd::{Etcd, EtcdConfig, Progress};
 use crate::identity::Identity;
-use crate::{Changes, Entry, Error, Guard, Key, Lease, LeaseId, Op, Outcome, Page, Range, Snapshot, Txn};
+use crate::{Changes, Entry, Error, Key, Lease, LeaseId, Outcome, Page, Range, Snapshot, Txn};
 
 /// An open store. Clones share it.
 #[derive(Clone)]
@@ -112,9 +112,7 @@ fn check_limits(txn: &Txn) -> Result<(), Error> {
     if parts > Txn::MAX_PARTS {
         return Err(Error::TooLarge(format!("it has {parts} parts, and may have {}", Txn::MAX_PARTS)));
     }
-    let guarded = txn.guards.iter().map(Guard::key);
-    let keys = guarded.chain(txn.ops.iter().map(Op::key)).chain(&txn.otherwise).map(|key| key.as_str().len());
-    let bytes: usize = keys.chain(txn.ops.iter().map(Op::value_bytes)).sum();
+    let bytes = txn.bytes();
     if bytes > Txn::MAX_BYTES {
         return Err(Error::TooLarge(format!("it has {bytes} bytes, and may have {}", Txn::MAX_BYTES)));
     }

@@ -139,7 +139,7 @@ impl Batch<'_> {
             step.trimmed = step.surplus().take(room).collect();
             room -= step.trimmed.len();
         }
-        let mut txn = Txn::default();
+        let mut txn = Txn { may_share_revision: true, ..Txn::default() };
         for step in &self.steps {
             let (address, head) = (&step.before.address, keys::head(&step.before.address));
             if step.adds_version() {

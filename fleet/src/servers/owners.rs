@@ -135,12 +135,8 @@ impl Servers {
             // A claim can outlast its server's key: after a crash, the embedded store restarts every lease.
             let vacant = Guard::Modified(subject.key(), claim.map_or(Revision::ZERO, |claim| claim.term));
             let put = Op::Put { key: subject.key(), value: Bytes::new(), lease: heir.lease };
-            Txn {
-                guards: vec![vacant, Guard::Modified(key.clone(), heir.joined)],
-                ops: vec![put],
-                otherwise: vec![subject.key()],
-                durability: Durability::Soon,
-            }
+            let guards = [vacant, Guard::Modified(key.clone(), heir.joined)];
+            Txn { otherwise: vec![subject.key()], durability: Durability::Soon, ..Txn::new(guards, [put]) }
         };
         if let Outcome::Refused(mut found) = self.mirror.commit(txn).await? {
             let rival = found.pop().flatten().ok_or_else(|| no_owner("the chosen server has left"))?;

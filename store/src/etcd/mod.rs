@@ -4,6 +4,7 @@ mod config;
 mod epoch;
 mod keyspace;
 mod members;
+mod merging;
 mod renewals;
 mod watch;
 
@@ -20,6 +21,7 @@ use self::epoch::Epoch;
 pub use self::epoch::Progress;
 use self::keyspace::Keyspace;
 use self::members::{Member, Members, Repeat};
+use self::merging::Merger;
 use crate::contract::{Backend, Reader};
 use crate::{Changes, Entry, Error, Key, Lease, LeaseId, Outcome, Page, Range, Txn};
 
@@ -29,6 +31,7 @@ pub(crate) struct Etcd(Arc<Shared>);
 struct Shared {
     config: Arc<EtcdConfig>,
     members: Members,
+    merger: Merger,
     /// The prefix, with revisions as etcd counts them.
     plain: Keyspace,
     /// Known from the first pinned read on. Until then, as while a store is made or restored, nothing is guarded.
@@ -45,8 +48,8 @@ struct At {
 impl Etcd {
     pub(crate) async fn connect(config: EtcdConfig) -> Result<Self, Error> {
         let (plain, config) = (Keyspace::new(&config.prefix)?, Arc::new(config));
-        let etcd =
-            Self(Arc::new(Shared { members: Members::new(config.clone())?, config, plain, epoch: Mutex::default() }));
+        let (members, merger, epoch) = (Members::new(config.clone())?, Merger::default(), Mutex::default());
+        let etcd = Self(Arc::new(Shared { config, members, merger, plain, epoch }));
         match etcd.read(etcd.0.plain.path(""), GetOptions::new()).await {
             Err(Error::Unavailable(cause)) => {
                 Err(Error::CannotOpen(format!("cannot use etcd at {}: {cause}", etcd.0.config.endpoints.join(", "))))
@@ -65,6 +68,11 @@ impl Etcd {
             .members
             .call(Repeat::Freely, |member| async move { member.kv().get(path, Some(options.clone())).await })
             .await
+    }
+
+    async fn send_alone(&self, txn: &Txn) -> Result<Outcome, Error> {
+        let epoch = self.epoch();
+        self.send(epoch.as_ref().map_or(&self.0.plain, |epoch| &epoch.keyspace), txn, epoch.as_deref()).await
     }
 
     async fn send(&self, keyspace: &Keyspace, txn: &Txn, epoch: Option<&Epoch>) -> Result<Outcome, Error> {
@@ -125,8 +133,7 @@ impl Backend for Etcd {
     }
 
     async fn txn(&self, txn: Txn) -> Result<Outcome, Error> {
-        let epoch = self.epoch();
-        self.send(epoch.as_ref().map_or(&self.0.plain, |epoch| &epoch.keyspace), &txn, epoch.as_deref()).await
+        if txn.may_share_revision { self.send_in_a_group(txn).await } else { self.send_alone(&txn).await }
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {

@@ -13,6 +13,7 @@ use crate::{key, next_changes, open, put, put_leased, read, write};
 on_both_stores!(
     random_transactions_agree_with_a_model,
     of_racing_edits_of_one_version_exactly_one_wins,
+    transactions_that_may_share_a_revision_keep_their_own_outcomes,
     pages_cover_a_path_and_nothing_beside_it,
     a_snapshot_stays_at_its_revision,
     a_lease_keeps_its_keys_while_it_is_renewed,
@@ -83,6 +84,40 @@ async fn of_racing_edits_of_one_version_exactly_one_wins(backing: Backing) {
     let winners: Vec<_> =
         outcomes.filter(|(_, outcome)| matches!(outcome, Outcome::Written(_))).map(|(n, _)| n.to_string()).collect();
     assert_eq!(winners, [read(&store, "a").await.unwrap()]);
+}
+
+async fn transactions_that_may_share_a_revision_keep_their_own_outcomes(backing: Backing) {
+    let (is_shared, store) = (backing.is_shared(), open(backing).await);
+    let dead = store.grant(Duration::from_secs(60)).await.unwrap().id;
+    store.revoke(dead).await.unwrap();
+    let all_at_once = async |txns: Vec<Txn>| {
+        join_all(txns.into_iter().map(|txn| store.txn(Txn { may_share_revision: true, ..txn }))).await
+    };
+    let create =
+        |name: &str| Txn { otherwise: vec![key(name)], ..Txn::new([Guard::absent(key(name))], [put(name, "")]) };
+
+    let outcomes = all_at_once((0..300).map(|n| create(&n.to_string())).collect()).await;
+    let mut revisions = Vec::new();
+    for (n, outcome) in outcomes.into_iter().enumerate() {
+        revisions.push(store.get(&key(&n.to_string())).await.unwrap().unwrap().modified);
+        assert_eq!(outcome, Ok(Outcome::Written(revisions[n])));
+    }
+    revisions.dedup();
+    assert_eq!(revisions.len() < 300, is_shared);
+
+    let mixed = (0..60).map(|n| match n % 4 {
+        0 => create(&n.to_string()),
+        1 => create(&format!("new {n}")),
+        2 => create("contested"),
+        _ => Txn::new([], [put_leased(&n.to_string(), dead)]),
+    });
+    let outcomes = all_at_once(mixed.collect()).await;
+    let count = |kind: usize, is: fn(&Result<Outcome, Error>) -> bool| {
+        outcomes.iter().skip(kind).step_by(4).filter(|outcome| is(outcome)).count()
+    };
+    assert_eq!(count(0, |outcome| matches!(outcome, Ok(Outcome::Refused(found)) if found[0].is_some())), 15);
+    assert_eq!([1, 2].map(|kind| count(kind, |outcome| matches!(outcome, Ok(Outcome::Written(_))))), [15, 1]);
+    assert_eq!(count(3, |outcome| *outcome == Err(Error::LeaseGone)), 15);
 }
 
 async fn pages_cover_a_path_and_nothing_beside_it(backing: Backing) {
