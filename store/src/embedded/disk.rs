@@ -20,7 +20,6 @@ use super::tables::{Committed, KEYS, STATE, Tables};
 use crate::{Change, Durability, Error, Lease, LeaseId, Op, Outcome, Txn};
 
 pub(super) const FILE: &str = "store.redb";
-const JOURNAL: &str = "store.journal";
 /// The operating system caches the file too, so this need only hold the trees' upper pages.
 const CACHE_BYTES: usize = 4 << 20;
 const MOST_UNFLUSHED_REVISIONS: u64 = 50_000;
@@ -77,7 +76,7 @@ impl Disk {
             }
             opened => opened.map_err(|cause| cannot(&cause))?,
         };
-        let journal = open(JOURNAL)?;
+        let journal = open(journal::FILE)?;
         // A synced file is still lost in a power cut if its name is not.
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
         Self::resume(database, journal, floor).map_err(|cause| cannot(&cause))

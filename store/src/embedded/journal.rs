@@ -1,8 +1,8 @@
 //! The writes since redb's last commit, in a file of their own. Syncing one stretch of it takes under half the
 //! time of a commit, whose pages are scattered, so callers wait for this and redb commits many batches at once.
 //!
-//! Each sync adds a record: its length, its checksum, and its writes. The checksum is seeded with the revision
-//! that the record follows, so neither a torn record nor one from before the last commit is ever replayed.
+//! Each sync adds a record: the revision that it follows, its length, its checksum, and its writes. So neither a
+//! torn record nor one from before the last commit is ever replayed.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,9 +16,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Event, Key, LeaseId, Op};
 
+pub(super) const FILE: &str = "store.journal";
 /// This bounds the memory for writes that wait, the length of a commit, and the work after a crash.
 const MOST_BYTES: usize = 2 << 20;
-const HEAD: usize = 16;
+const HEAD: usize = 24;
 /// What a burst leaves allocated.
 const KEPT_CAPACITY: usize = 256 << 10;
 
@@ -50,7 +51,14 @@ pub(super) fn replay<E: From<io::Error>>(
     let mut bytes = Vec::new();
     file.take(MOST_BYTES as u64).read_to_end(&mut bytes)?;
     let mut rest = &bytes[..];
-    while let Some(mut writes) = take_record(&mut rest, revision) {
+    while let Some(Record { follows, writes }) = take_record(&mut rest) {
+        let Some(mut writes) = writes.filter(|_| follows >= revision) else { continue };
+        // Only the last record can be torn. One that was written after it shows that it had been acknowledged.
+        if follows > revision {
+            return Err(io::Error::other(format!(
+                "{FILE} has lost the writes after revision {revision}; restore a backup, or move that file aside to go on without them"
+            )).into());
+        }
         while !writes.is_empty() {
             let write: Write;
             (write, writes) = postcard::take_from_bytes(writes).map_err(io::Error::other)?;
@@ -66,11 +74,20 @@ pub(super) fn replay<E: From<io::Error>>(
     Ok(revision)
 }
 
-fn take_record<'a>(bytes: &mut &'a [u8], follows: Revision) -> Option<&'a [u8]> {
+struct Record<'a> {
+    follows: Revision,
+    /// Absent if the checksum fails.
+    writes: Option<&'a [u8]>,
+}
+
+fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Record<'a>> {
     let mut number = || Some(u64::from_le_bytes(*bytes.split_off(..8)?.as_array()?));
-    let (length, checksum) = (number()?, number()?);
-    let writes = bytes.split_off(..usize::try_from(length).ok()?)?;
-    (length > 0 && xxh3_64_with_seed(writes, follows.0) == checksum).then_some(writes)
+    let (follows, length, checksum) = (number()?, number()?, number()?);
+    let writes = bytes.split_off(..usize::try_from(length).ok().filter(|length| *length > 0)?)?;
+    Some(Record {
+        follows: Revision(follows),
+        writes: (xxh3_64_with_seed(writes, follows) == checksum).then_some(writes),
+    })
 }
 
 impl Journal {
@@ -99,7 +116,7 @@ impl Journal {
     pub(super) fn sync(&mut self, revision: Revision) -> io::Result<bool> {
         let Some(record) = &mut self.record else { return Ok(false) };
         let (head, writes) = record.split_at_mut(HEAD);
-        let numbers = [writes.len() as u64, xxh3_64_with_seed(writes, self.synced.0)];
+        let numbers = [self.synced.0, writes.len() as u64, xxh3_64_with_seed(writes, self.synced.0)];
         head.copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
         let length = record.len();
         // An empty head ends the journal, so that an old value which lies beyond is never read as a record.
@@ -132,15 +149,20 @@ mod tests {
         journal.sync(revision).unwrap()
     }
 
-    fn replayed(mut file: &File, after: u64) -> Vec<u64> {
+    fn replayed(mut file: &File, after: u64) -> Option<Vec<u64>> {
         let mut revisions = Vec::new();
         file.rewind().unwrap();
-        replay(file, Revision(after), |_, revision, _| {
-            revisions.push(revision.0);
+        let note = |_, Revision(revision), _| {
+            revisions.push(revision);
             io::Result::Ok(())
-        })
-        .unwrap();
-        revisions
+        };
+        replay(file, Revision(after), note).ok().map(|_| revisions)
+    }
+
+    fn flip(file: &File, at: usize) {
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, at as u64).unwrap();
+        file.write_all_at(&[!byte[0]], at as u64).unwrap();
     }
 
     fn with_three_records() -> Journal {
@@ -150,33 +172,38 @@ mod tests {
     }
 
     #[test]
-    fn damage_at_any_byte_keeps_just_the_records_before_it() {
+    fn a_record_that_is_torn_at_any_byte_leaves_those_before_it() {
         let Journal { file, end, .. } = with_three_records();
-        assert_eq!(replayed(&file, 10), [11, 12, 13]);
+        assert_eq!(replayed(&file, 10).unwrap(), [11, 12, 13]);
         for at in (0..end).rev() {
             let whole = &[11, 12, 13][..at / (end / 3)];
-            let mut byte = [0];
-            file.read_exact_at(&mut byte, at as u64).unwrap();
-            file.write_all_at(&[!byte[0]], at as u64).unwrap();
-            assert_eq!(replayed(&file, 10), whole, "changed at {at}");
+            flip(&file, at);
+            assert_eq!(replayed(&file, 10).unwrap(), whole, "changed at {at}");
             file.set_len(at as u64).unwrap();
-            assert_eq!(replayed(&file, 10), whole, "cut at {at}");
+            assert_eq!(replayed(&file, 10).unwrap(), whole, "cut at {at}");
         }
+    }
+
+    #[test]
+    fn damage_before_a_whole_record_is_an_error() {
+        let Journal { file, end, .. } = with_three_records();
+        flip(&file, end / 2);
+        assert_eq!(replayed(&file, 10), None);
     }
 
     #[test]
     fn records_from_before_a_commit_are_not_replayed() {
         let mut journal = with_three_records();
         journal.rewind(Revision(13));
-        assert_eq!(replayed(&journal.file, 13), [0_u64; 0]);
+        assert_eq!(replayed(&journal.file, 13).unwrap(), [0_u64; 0]);
         sync_put(&mut journal, 14, 20);
-        assert_eq!(replayed(&journal.file, 13), [14]);
+        assert_eq!(replayed(&journal.file, 13).unwrap(), [14]);
     }
 
     #[test]
     fn what_does_not_fit_is_left_to_redb() {
         let mut journal = with_three_records();
         assert!(!sync_put(&mut journal, 14, MOST_BYTES) && !sync_put(&mut journal, 15, 1));
-        assert_eq!((journal.synced(), replayed(&journal.file, 10)), (Revision(13), vec![11, 12, 13]));
+        assert_eq!((journal.synced(), replayed(&journal.file, 10).unwrap()), (Revision(13), vec![11, 12, 13]));
     }
 }
