@@ -86,7 +86,8 @@ impl Host {
         let (host, from) = (self.clone(), socket.peer_addr()?.ip().to_canonical());
         let answer = move |request| {
             let host = host.clone();
-            async move { host.front.handle(request, from).await }
+            // Boxed, since HTTP/2 would otherwise copy it whole several times on its way into a task.
+            Box::pin(async move { host.front.handle(request, from).await })
         };
         let Some(tls) = &self.tls else { return self.protocols.converse(socket, answer, stop).await };
         // Boxed, so that plain connections do not carry its size.

@@ -154,7 +154,10 @@ impl Front {
         }
 
         self.recorder.record(&call, was_admitted, &response);
-        response.headers_mut().insert(REQUEST_ID, HeaderValue::from_str(id.as_str()).expect("it is hexadecimal"));
+        let mut id = HeaderValue::from_str(id.as_str()).expect("it is hexadecimal");
+        // This keeps it out of HTTP/2's table of headers, where it would only push out those that do repeat.
+        id.set_sensitive(true);
+        response.headers_mut().insert(REQUEST_ID, id);
         if self.mirror.health() == Health::Stale {
             response.headers_mut().insert(STALE, HeaderValue::from_static("true"));
         }
@@ -173,7 +176,7 @@ impl Front {
     }
 
     async fn admit(&self, proof: Proof, headers: &HeaderMap, call: &Call) -> Result<Option<Caller>, Problem> {
-        if self.pressure.is_high() && self.is_ordinary(call) {
+        if self.pressure.is_high(call.started.into()) && self.is_ordinary(call) {
             Box::pin(self.pressure.take_turn()).await?;
         }
         match proof {

@@ -5,7 +5,7 @@
 //! calls go through a few at a time and wait their turn off that queue, and the others pass them by.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use floodwall_model::{Problem, ProblemKind};
@@ -24,7 +24,10 @@ const CALLS_PER_TURN: usize = 128;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Pressure {
-    is_high: AtomicBool,
+    origin: Instant,
+    /// Pressure is high from this many milliseconds after `origin`. The watcher keeps putting that off, so calls
+    /// see that it is late without waiting for it to run.
+    high_from: AtomicU64,
     turns: Semaphore,
     overloaded: Gauge,
     shed: Counter,
@@ -52,11 +55,21 @@ impl Pressure {
         let (overloaded, shed) = (Gauge::default(), Counter::default());
         metrics.register("overloaded", "1 while ordinary calls are queued behind urgent ones", overloaded.clone());
         metrics.register("shed_calls", "Ordinary calls refused after waiting too long", shed.clone());
-        Self { is_high: AtomicBool::new(false), turns: Semaphore::new(CALLS_PER_TURN), overloaded, shed }
+        Self {
+            origin: Instant::now(),
+            high_from: u64::MAX.into(),
+            turns: Semaphore::new(CALLS_PER_TURN),
+            overloaded,
+            shed,
+        }
     }
 
-    pub(super) fn is_high(&self) -> bool {
-        self.is_high.load(Ordering::Relaxed)
+    fn millis(&self, time: Instant) -> u64 {
+        time.duration_since(self.origin).as_millis() as u64
+    }
+
+    pub(super) fn is_high(&self, now: Instant) -> bool {
+        self.millis(now) >= self.high_from.load(Ordering::Relaxed)
     }
 
     /// Waits until an ordinary call may run.
@@ -74,13 +87,13 @@ impl Pressure {
     pub(super) async fn watch(&self) -> Infallible {
         let mut calm_from = Instant::now();
         loop {
-            let due = Instant::now() + LOOK_EVERY;
+            let (due, is_high) = (Instant::now() + LOOK_EVERY, Instant::now() < calm_from);
+            self.high_from.store(if is_high { 0 } else { self.millis(due + TOLERATED_LAG) }, Ordering::Relaxed);
+            self.overloaded.set(is_high.into());
             sleep_until(due).await;
-            if due.elapsed() > TOLERATED_LAG || self.turns.available_permits() == 0 {
+            if due.elapsed() > TOLERATED_LAG || self.turns.available_permits() < CALLS_PER_TURN / 2 {
                 calm_from = Instant::now() + CALM_AFTER;
             }
-            self.is_high.store(Instant::now() < calm_from, Ordering::Relaxed);
-            self.overloaded.set(self.is_high().into());
         }
     }
 }
@@ -88,6 +101,21 @@ impl Pressure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_see_a_lag_before_the_watcher_has_run() {
+        let pressure = Pressure::new(&mut Registry::default());
+        let mut watching = std::pin::pin!(pressure.watch());
+        let mut watch_for = async |period| drop(timeout(period, watching.as_mut()).await);
+        watch_for(CALM_AFTER).await;
+        assert!(!pressure.is_high(Instant::now()));
+        tokio::time::advance(LOOK_EVERY + 2 * TOLERATED_LAG).await;
+        assert!(pressure.is_high(Instant::now()));
+        watch_for(CALM_AFTER / 2).await;
+        assert!(pressure.is_high(Instant::now()));
+        watch_for(CALM_AFTER).await;
+        assert!(!pressure.is_high(Instant::now()));
+    }
 
     #[test]
     fn heartbeats_and_operators_changes_are_not_ordinary() {
