@@ -62,11 +62,15 @@ impl Book {
     }
 
     pub(super) fn beat(&self) -> Option<InstanceBeat> {
-        self.was_granted.then(|| InstanceBeat {
+        self.was_granted.then(|| self.identity())
+    }
+
+    fn identity(&self) -> InstanceBeat {
+        InstanceBeat {
             service: self.announcement.service().to_owned(),
             id: self.announcement.instance_id().to_owned(),
             session: self.session.clone(),
-        })
+        }
     }
 
     pub(super) fn hear(&mut self, outcome: BeatOutcome) {
@@ -161,11 +165,12 @@ impl Enrolment {
         }
     }
 
-    /// Deregisters, and returns the revision that shows it, unless there was nothing of ours to remove.
+    /// Deregisters, and returns the revision that shows it, unless another process has the ID.
     pub(super) async fn withdraw(&self, link: &Link) -> Result<Option<Revision>, Error> {
         let mut turn = self.turn().await;
         *turn.0 = true;
-        let Some(InstanceBeat { service, id, session }) = self.book.lock().beat() else { return Ok(None) };
+        // Also if it was never granted: only the reply may have been lost.
+        let InstanceBeat { service, id, session } = self.book.lock().identity();
         let request = &DeregisterRequest { namespace: link.settings().namespace.to_string(), service, id, session };
         let deregister = async |connection| RegistryClient::new(connection).deregister(request.clone()).await;
         match link.call(Repeat::Freely, deregister).await {

@@ -129,3 +129,16 @@ async fn a_bad_registration_is_refused_with_its_field_even_during_an_outage() {
         assert_eq!(client.register(announcement).await.unwrap_err().field.as_deref(), Some(field));
     }
 }
+
+#[tokio::test]
+async fn a_registration_whose_reply_was_lost_is_deregistered_all_the_same() {
+    let server = start(&Backing::Embedded).await;
+    let proxy = Proxy::to(&server.url).await;
+    let client = sdk([&proxy.url]).timeout(2 * SECOND).connect().await.unwrap();
+    proxy.lose_replies();
+    let registration = client.register(shop("a").ttl(600 * SECOND)).await.unwrap();
+    assert_ne!(registration.standing(), Standing::Registered);
+    eventually("it is listed", async || listed(&server).await.len() == 1).await;
+    assert_eq!(registration.deregister().await.unwrap_err().kind, ErrorKind::Unavailable);
+    eventually("it is gone", async || listed(&server).await.is_empty()).await;
+}
