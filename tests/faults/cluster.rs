@@ -154,7 +154,12 @@ impl Cluster {
                 self.nodes.iter().for_each(|node| node.from_clients[application].drop_silently());
             }
             // Some limits let a commit write part of its pages.
-            Fault::DiskFull => limit_file_size(&mut node.server.process, Some(random.u64(..128 << 10))),
+            Fault::DiskFull => {
+                limit_file_size(&mut node.server.process, Some(random.u64(..128 << 10)));
+                // The journal may have room below the limit.
+                let write = || node.server.admin.request(Method::PUT, "/configs/filler").body(vec![b'x'; 16 << 10]);
+                eventually("a write fails", async || crate::load::status_of(write()).await == Ok(503)).await;
+            }
             Fault::ClockStepped => node.clock.set(random.choice([-900.0, -10.0, -0.1, 0.5, 10.0, 900.0]).unwrap()),
             Fault::RestartWithClockBehind => {
                 node.kill();

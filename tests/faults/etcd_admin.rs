@@ -77,7 +77,12 @@ pub(crate) async fn fill(etcd: &Etcd) {
 
 pub(crate) async fn compact(etcd: &Etcd) {
     let now = insist(&etcd.urls[0], "kv/deleterange", json!({"key": BALLAST})).await;
-    ask(&etcd.urls[0], "kv/compaction", &json!({"revision": now["header"]["revision"], "physical": true})).await;
+    let request = json!({"revision": now["header"]["revision"], "physical": true});
+    eventually("etcd is compacted", async || {
+        let reply = ask(&etcd.urls[0], "kv/compaction", &request).await;
+        reply.get("header").is_some() || reply.to_string().contains("has been compacted")
+    })
+    .await;
 }
 
 /// Recovers from [`fill`], as etcd's manual says to.

@@ -65,6 +65,7 @@ pub(crate) struct View {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Audit {
     pub(crate) contested: String,
+    pub(crate) twin: u64,
     pub(crate) visitors: Vec<String>,
     pub(crate) sale: String,
     pub(crate) tickets: BTreeMap<u64, String>,
@@ -83,9 +84,10 @@ pub(crate) enum Event {
         mark: String,
         answer: Answer<u64>,
     },
-    /// An operator's other writes, which are judged by what applications then see.
+    /// An operator's other writes. `/apply` sets the twins to `turn`.
     Change {
         path: &'static str,
+        turn: u64,
         answer: Answer<u16>,
     },
     /// An application starts anew, with only its cache.

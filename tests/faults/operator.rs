@@ -67,6 +67,7 @@ pub(crate) async fn audit(cluster: &Cluster, history: &History, sale: &str) {
         let ticket = |winner: &Value| (winner["ticket"].as_u64().unwrap(), text(&winner["buyer"]));
         let audit = Audit {
             contested: admin.get("/configs/contested").await.text(),
+            twin: admin.get("/configs/twin-a.json").await.ok().as_u64().unwrap(),
             visitors: visitors["instances"].as_array().unwrap().iter().map(|one| text(&one["id"])).collect(),
             sale: sale.into(),
             tickets: winners["items"].as_array().unwrap().iter().map(ticket).collect(),

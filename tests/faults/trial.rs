@@ -81,7 +81,9 @@ async fn play_round(cluster: &mut Cluster, history: &History, round: &Round, res
         cluster.go_back(round.faults[0], round.lasting).await;
         history.note("operator", start, Event::Restore);
     } else {
-        for fault in &round.faults {
+        for (place, fault) in round.faults.iter().enumerate() {
+            // Or a kill would end the first fault before it has done anything.
+            sleep(round.lasting / 4 * place as u32).await;
             cluster.strike(*fault, random).await;
         }
         sleep(round.lasting).await;

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Verdict, must_show, require, require_some, restores};
-use crate::history::{Answer, Event, Record, Version};
+use crate::history::{Answer, Audit, Event, Record, Version};
 use crate::load::FIRST_MARK;
 
 struct Edit<'a> {
@@ -51,14 +51,32 @@ pub(super) fn check(history: &[Record]) -> Verdict {
             require(!is_due || ancestors.contains(mark), || format!("{record:?} is lost at {:.3}", audit.start))?;
         }
     }
+    check_twins(history, &restores)?;
     require_some(successors.len().min(audits.len()), "audited edits")
+}
+
+/// These are written without a condition, so one with no answer may land on top of a later one.
+fn check_twins(history: &[Record], restores: &[&Record]) -> Verdict {
+    let acknowledged = || {
+        history.iter().filter_map(|record| match record.event {
+            Event::Change { path: "/apply", turn, answer: Answer::Done(200) } => Some((turn, record)),
+            _ => None,
+        })
+    };
+    for audit in history {
+        let Event::Audit(Audit { twin, .. }) = audit.event else { continue };
+        let is_certain = twin == 0 || acknowledged().any(|(turn, _)| turn == twin);
+        let lost =
+            acknowledged().find(|(turn, record)| is_certain && *turn > twin && must_show(restores, record, audit));
+        require(lost.is_none(), || format!("{lost:?} is lost at {:.3}", audit.start))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::samples::{fails, in_turn, restored};
     use super::*;
-    use crate::history::Audit;
 
     fn edit((revision, base): (u64, &str), mark: &str, answer: Answer<u64>) -> Event {
         Event::Edit { base: Version { revision, mark: base.into() }, mark: mark.into(), answer }
@@ -86,6 +104,15 @@ mod tests {
         fails(check(&history), "is lost");
         assert_eq!(check(&restored(history.clone(), 0.5, 1.5)), Ok(()));
         fails(check(&restored(history, 1.2, 1.5)), "is lost");
+    }
+
+    #[test]
+    fn a_lost_apply_fails_unless_one_with_no_answer_has_overtaken_it() {
+        let apply = |turn, status| Event::Change { path: "/apply", turn, answer: Answer::Done(status) };
+        let history =
+            |first| in_turn([apply(1, first), apply(2, 200), Event::Audit(Audit { twin: 1, ..Audit::default() })]);
+        fails(check_twins(&history(200), &[]), "is lost");
+        assert_eq!(check_twins(&history(503), &[]), Ok(()));
     }
 
     #[test]

@@ -52,7 +52,9 @@ impl Load<'_> {
                 }
                 let request = servers[random.usize(..servers.len())].request(method, path);
                 let request = body.iter().fold(request, |request, body| request.json(body));
-                self.history.call(application.name, status_of(request), |answer| Event::Change { path, answer }).await;
+                self.history
+                    .call(application.name, status_of(request), |answer| Event::Change { path, turn, answer })
+                    .await;
             }
         }
     }

@@ -44,7 +44,9 @@ pub(crate) fn all_work() -> impl Iterator<Item = (&'static str, &'static str)> {
 /// The HTTP status of the reply, if one comes in time.
 pub(crate) async fn status_of(request: RequestBuilder) -> Result<u16, Error> {
     let reply = request.timeout(TIMEOUT).send().await;
-    reply.map(|reply| reply.status().as_u16()).map_err(|cause| Error::new(ErrorKind::Unavailable, cause.to_string()))
+    let reply = reply.map_err(|cause| Error::new(ErrorKind::Unavailable, cause.to_string()))?;
+    assert_ne!(reply.status(), 500, "no fault excuses an internal error, as from {}", reply.url());
+    Ok(reply.status().as_u16())
 }
 
 struct Application {

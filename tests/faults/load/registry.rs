@@ -37,7 +37,7 @@ impl Load<'_> {
                 }
             };
             let registered = self.history.call(name, registering, |answer| Event::Register { id: id.clone(), answer });
-            // One that never learnt its session has nothing to deregister with, and is left to expire.
+            // A call with no answer may yet arrive after any deregistration, so such a one is only dropped.
             if registered.await.is_some() {
                 self.after(200).await;
                 let leaving = registration.unwrap().deregister();
