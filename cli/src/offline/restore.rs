@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use chrono::Utc;
 use clap::Args;
 use floodwall_fleet::Servers;
@@ -27,7 +27,9 @@ pub(crate) struct Options {
 pub(super) async fn run(Options { file, replace, store }: Options) -> Result<()> {
     let backup = BackupFile::open(&file).map_err(|cause| Problem::new(ProblemKind::Invalid, cause.to_string()))?;
     let (header, keys, target) = (backup.header().clone(), backup.keys(), store.target(None));
-    if let Some(current) = target.open_existing().await? {
+    let current =
+        target.open_existing().await.context("cannot save what is there now; if it is damaged, move it aside")?;
+    if let Some(current) = current {
         let set_aside = set_aside(&current, &file, replace || current.id() == header.store_id).await;
         current.close().await?;
         set_aside?;

@@ -76,7 +76,7 @@ impl Register {
     }
 
     pub(crate) async fn run(self, remote: &Remote) -> Result<ExitCode> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).log_internal_errors(false).init();
         let (announcement, check) = (self.announcement(), self.check.check(&self.address)?);
         announcement.check()?;
         let builder = remote.sdk(&self.service)?;
