@@ -20,8 +20,8 @@ pub(super) const FILE: &str = "store.journal";
 /// This bounds the memory for writes that wait, the length of a commit, and the work after a crash.
 const MOST_BYTES: usize = 2 << 20;
 const HEAD: usize = 24;
-/// What a burst leaves allocated.
-const KEPT_CAPACITY: usize = 256 << 10;
+/// More than a write takes beside its key and value, with the empty head after it.
+const MOST_OVERHEAD: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 struct Write<'a> {
@@ -38,8 +38,10 @@ pub(super) struct Journal {
     end: usize,
     /// The newest revision that is on disk, here or in redb.
     synced: Revision,
-    /// The next record, with room for its head. It is absent once it cannot fit.
-    record: Option<Vec<u8>>,
+    /// The next record, with room for its head. It is allocated once, since growing it would leave garbage.
+    record: Vec<u8>,
+    /// Whether a write has been left out of it.
+    is_full: bool,
 }
 
 /// Passes on each write in `file` after `revision`, with its own revision and its lease's TTL. Returns the last revision.
@@ -94,7 +96,9 @@ impl Journal {
     /// An empty journal in `file`, for a redb that has committed `revision`.
     pub(super) fn start(file: File, revision: Revision) -> io::Result<Self> {
         file.set_len(0)?;
-        Ok(Self { file, end: 0, synced: revision, record: Some(vec![0; HEAD]) })
+        let mut record = Vec::with_capacity(MOST_BYTES);
+        record.resize(HEAD, 0);
+        Ok(Self { file, end: 0, synced: revision, record, is_full: false })
     }
 
     pub(super) fn synced(&self) -> Revision {
@@ -108,13 +112,20 @@ impl Journal {
             Event::Delete(_) => None,
         };
         let write = Write { revision: revision.0, key: event.key().as_str(), put, ttl_ms: ttl.as_millis() as u64 };
-        let longer = |record| postcard::to_extend(&write, record).expect("writing to memory cannot fail");
-        self.record = self.record.take().map(longer).filter(|record| self.end + record.len() <= MOST_BYTES);
+        let bytes = write.key.len() + write.put.as_ref().map_or(0, |(value, _)| value.len()) + MOST_OVERHEAD;
+        self.is_full |= self.end + self.record.len() + bytes > MOST_BYTES;
+        if !self.is_full {
+            let record = std::mem::take(&mut self.record);
+            self.record = postcard::to_extend(&write, record).expect("writing to memory cannot fail");
+        }
     }
 
     /// Puts the writes up to `revision` on disk. Returns false if they do not fit, and redb must commit instead.
     pub(super) fn sync(&mut self, revision: Revision) -> io::Result<bool> {
-        let Some(record) = &mut self.record else { return Ok(false) };
+        if self.is_full {
+            return Ok(false);
+        }
+        let record = &mut self.record;
         let (head, writes) = record.split_at_mut(HEAD);
         let numbers = [self.synced.0, writes.len() as u64, xxh3_64_with_seed(writes, self.synced.0)];
         head.copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
@@ -124,14 +135,14 @@ impl Journal {
         self.file.write_all_at(record, self.end as u64)?;
         self.file.sync_data()?;
         record.truncate(HEAD);
-        record.shrink_to(KEPT_CAPACITY);
         (self.end, self.synced) = (self.end + length, revision);
         Ok(true)
     }
 
     /// Starts over, since redb has committed `revision`. The file keeps its blocks, which makes syncs cheaper.
     pub(super) fn rewind(&mut self, revision: Revision) {
-        (self.end, self.synced, self.record) = (0, revision, Some(vec![0; HEAD]));
+        (self.end, self.synced, self.is_full) = (0, revision, false);
+        self.record.truncate(HEAD);
     }
 }
 
