@@ -10,11 +10,12 @@ use crate::document::Pending;
 use crate::{Document, Drill, Format, Kind, Rollout, Usage, Version};
 
 /// What [`Described`] adds to a body. A write ignores these, so that what was read can be written back.
-pub(crate) const READ_ONLY_FIELDS: [&str; 10] = [
+pub(crate) const READ_ONLY_FIELDS: [&str; 11] = [
     "name",
     "revision",
     "deleted",
     "revert_at",
+    "revert_to",
     "rollout",
     "drill",
     "applied_at",
@@ -40,6 +41,9 @@ pub struct Described {
     /// When its timed change is undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revert_at: Option<DateTime<Utc>>,
+    /// The revision whose content it then gets back, or 0 if it was new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revert_to: Option<Revision>,
     /// The rollout under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<StagedChange>,
@@ -79,10 +83,22 @@ impl Version {
             }
             _ => content.parse().unwrap_or_default(),
         });
-        let (revert_at, rollout, drill, applied_at, discovered, usage) = Default::default();
+        let (revert_at, revert_to, rollout, drill, applied_at, discovered, usage) = Default::default();
         let (name, revision, deleted, fields) =
             (self.name.clone(), self.revision, fields.is_none(), fields.unwrap_or_default());
-        Described { name, revision, fields, deleted, revert_at, rollout, drill, applied_at, discovered, usage }
+        Described {
+            name,
+            revision,
+            fields,
+            deleted,
+            revert_at,
+            revert_to,
+            rollout,
+            drill,
+            applied_at,
+            discovered,
+            usage,
+        }
     }
 }
 
@@ -92,7 +108,10 @@ impl Document {
         let mut described = Described { drill: self.head.last_drill.as_deref().cloned(), ..self.live.describe() };
         match self.pending() {
             None => {}
-            Some(Pending::Revert { at, .. }) => described.revert_at = Some(*at),
+            Some(Pending::Revert { at, to }) => {
+                let earlier = self.kept.iter().find(|(id, _)| id == to).map(|(_, revision)| *revision);
+                (described.revert_at, described.revert_to) = (Some(*at), Some(earlier.unwrap_or_default()));
+            }
             Some(Pending::Drill { drill, .. }) => described.drill = Some(drill.clone()),
             Some(Pending::Applied(plan)) => (described.applied_at, described.revert_at) = (Some(plan.at), plan.until),
             Some(Pending::Rollout { rollout, .. }) => {

@@ -23,6 +23,7 @@ mod metrics;
 mod plans;
 mod proof;
 mod reads;
+mod rejections;
 mod rollout;
 mod room;
 mod sessions;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use floodwall_access::{Caller, Reason};
 use floodwall_model::documents::Buckets;
-use floodwall_model::{ClientInfo, Name, Problem, ProblemKind};
+use floodwall_model::{ClientInfo, Name, Problem, ProblemKind, Revision};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Step};
 use crate::content::shortened;
 use crate::document::Pending;
 use crate::sessions::{Calls, Witness};
-use crate::{Action, Address, ClientProof, ClientState, Content, Document, Documents, Expect, Kind, Percent, Version};
+use crate::{Action, Address, ClientProof, Content, Document, Documents, Expect, Kind, Percent, Version};
 
 /// Fewer calls than this on either side say nothing about an error ratio.
 const FEWEST_CALLS: u64 = 20;
@@ -55,10 +55,6 @@ impl Rollout {
             && self.percent.is_none_or(|percent| Buckets::of(name).place(client.id.as_bytes()) < percent.buckets())
     }
 
-    pub(crate) fn is_watched(&self) -> bool {
-        self.abort_on_rejection || self.abort_on_errors.is_some()
-    }
-
     fn check(&self) -> Result<(), Problem> {
         if self.percent.is_none() && self.labels.is_empty() {
             Err(Problem::invalid("rollout_percent", "a rollout needs a percentage, labels or both"))
@@ -71,17 +67,10 @@ impl Rollout {
         }
     }
 
-    /// Why the rollout must end, if it must.
+    /// Why its clients' errors end the rollout, if they do.
     fn fault(&self, clients: &[(ClientProof, Witness)]) -> Option<String> {
         let (mut staged, mut others) = (Calls::default(), Calls::default());
         for (proof, witness) in clients.iter().filter(|(_, witness)| witness.is_trusted) {
-            if self.abort_on_rejection && proof.staged && proof.state == ClientState::Rejected {
-                return Some(format!(
-                    "client {} rejected it: {}",
-                    proof.client.id,
-                    proof.reason.as_deref().unwrap_or_default()
-                ));
-            }
             if proof.staged { &mut staged } else { &mut others }.add(witness.calls);
         }
         let ratio = |calls: Calls| (calls.total >= FEWEST_CALLS).then(|| calls.failed as f64 / calls.total as f64);
@@ -102,7 +91,7 @@ impl fmt::Display for Rollout {
     }
 }
 
-fn under_way(document: &Document) -> Result<(&Rollout, &Version), Problem> {
+pub(crate) fn under_way(document: &Document) -> Result<(&Rollout, &Version), Problem> {
     match (document.pending(), &document.staged) {
         (Some(Pending::Rollout { rollout, .. }), Some(staged)) => Ok((rollout, staged)),
         _ => Err(document.address.conflict("has no rollout under way; its history shows how the last one ended")),
@@ -204,18 +193,23 @@ impl Documents {
         self.commit_one(caller, address, reason, |batch, before| batch.end_rollout(before, Action::Abort, staged)).await
     }
 
-    /// Aborts the rollout that `document` shows if its clients are faring badly, unless it has changed since.
+    /// Aborts the rollout that `document` shows if its clients' calls fail too often.
     pub(crate) async fn judge_rollout(&self, document: &Document) -> Result<(), Problem> {
         let (rollout, staged) = under_way(document)?;
         let Some(fault) = rollout.fault(&self.question_clients(document).await.0) else { return Ok(()) };
-        let detail = shortened(format!("revision {}: {fault}", staged.revision));
+        self.abort_for(&document.address, staged.revision, &fault).await
+    }
+
+    /// Withdraws revision `staged` because of `fault`, if it is still staged.
+    pub(crate) async fn abort_for(&self, address: &Address, staged: Revision, fault: &str) -> Result<(), Problem> {
+        let detail = shortened(format!("revision {staged}: {fault}"));
         let aborting = |batch: &mut Batch<'_>, before: &Arc<Document>| {
-            if before.changed == document.changed {
+            if as_expected(before, Expect::Revision(staged)).is_ok() {
                 batch.write(before, Action::Abort, before.live.content.clone()).detail(&*detail);
             }
             Ok(())
         };
-        let ((), written) = self.commit(&Caller::system(), &document.address, None, aborting).await?;
+        let ((), written) = self.commit(&Caller::system(), address, None, aborting).await?;
         self.metrics.aborts.inc_by(written.len() as u64);
         Ok(())
     }

@@ -10,6 +10,7 @@ use prometheus_client::registry::Registry;
 
 use crate::batch::Turns;
 use crate::metrics::Metrics;
+use crate::rejections::Rejections;
 use crate::sessions::Sessions;
 use crate::shelves::Shelves;
 use crate::usage::Sightings;
@@ -23,6 +24,7 @@ pub struct Documents {
     pub(crate) shelves: Arc<Shelves>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) sightings: Arc<Sightings>,
+    pub(crate) rejections: Rejections,
     pub(crate) turns: Turns,
     pub(crate) metrics: Metrics,
 }
@@ -32,7 +34,17 @@ impl Documents {
     pub fn new(mirror: Mirror, audit: Audit, peers: Arc<Peers>, metrics: &mut Registry) -> Arc<Self> {
         let (sessions, sightings) = (Sessions::answering(&peers), Sightings::answering(&peers));
         let (shelves, turns, metrics) = (Arc::default(), Turns::default(), Metrics::new(metrics));
-        Arc::new(Self { mirror, audit, peers, shelves, sessions, sightings, turns, metrics })
+        Arc::new(Self {
+            mirror,
+            audit,
+            peers,
+            shelves,
+            sessions,
+            sightings,
+            rejections: Rejections::default(),
+            turns,
+            metrics,
+        })
     }
 
     /// What the mirror keeps up to date.

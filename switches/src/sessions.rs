@@ -121,13 +121,24 @@ pub(crate) struct Witness {
 }
 
 impl Session {
+    fn follows(&self, reported: &Reported, kind: Kind, name: &DocumentName) -> bool {
+        if kind == Kind::Config { reported.configs.contains(name) } else { kind.is_broadcast() && self.gets_broadcast }
+    }
+
+    /// The revision that it has acknowledged, and why it rejects each document that it would otherwise use.
+    pub(crate) fn rejections(&self) -> (Revision, HashMap<(Kind, DocumentName), String>) {
+        let reported = self.reported.lock();
+        let rejected = reported.outcomes.iter().filter_map(|((kind, name), outcome)| {
+            let reason = outcome.rejection.as_ref()?;
+            let counts = !outcome.overridden && !outcome.unused && self.follows(&reported, *kind, name);
+            counts.then(|| ((*kind, name.clone()), reason.clone()))
+        });
+        (reported.acknowledged, rejected.collect())
+    }
+
     fn witness(&self, WhoHas { address: Address { kind, name, .. }, calls_within }: &WhoHas) -> Option<Witness> {
         let reported = self.reported.lock();
-        let follows = if *kind == Kind::Config {
-            reported.configs.contains(name)
-        } else {
-            kind.is_broadcast() && self.gets_broadcast
-        };
+        let follows = self.follows(&reported, *kind, name);
         let read = reported.reads.get(&xxh3_64(name.as_bytes())).filter(|_| *kind == Kind::Switch);
         let mut calls = Calls::default();
         let recent = reported.calls.iter().filter(|(at, _)| at.elapsed() < CALLS_KEPT_FOR.min(*calls_within));

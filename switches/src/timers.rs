@@ -9,7 +9,7 @@ use floodwall_access::Caller;
 use floodwall_fleet::Servers;
 use floodwall_model::Problem;
 use floodwall_store::{Guard, Op, Txn};
-use futures_util::future::{join_all, join4};
+use futures_util::future::{join_all, join5};
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ use crate::usage::SAVED_EVERY;
 use crate::{Document, Documents, Kind, keys};
 
 const MEET_DEADLINES_EVERY: Duration = Duration::from_millis(200);
+const ABORT_REJECTED_EVERY: Duration = Duration::from_millis(200);
 const JUDGE_ROLLOUTS_EVERY: Duration = Duration::from_secs(1);
 const TAKE_STOCK_EVERY: Duration = Duration::from_secs(2);
 const FORGET_EVERY: Duration = Duration::from_secs(600);
@@ -44,8 +45,9 @@ impl Documents {
     pub async fn run(self: Arc<Self>, servers: Arc<Servers>, stop: CancellationToken) {
         // Each write is guarded by its document. Leading only saves the servers from racing each other.
         let leads = || servers.leadership().is_some();
-        let jobs = join4(
+        let jobs = join5(
             every(MEET_DEADLINES_EVERY, "undo a timed change", || self.meet_deadlines(leads(), Utc::now())),
+            every(ABORT_REJECTED_EVERY, "abort a rejected rollout", || self.abort_rejected()),
             every(JUDGE_ROLLOUTS_EVERY, "abort a rollout", || self.judge_rollouts(leads())),
             every(FORGET_EVERY, "drop old history", || self.forget(leads(), Utc::now())),
             every(TAKE_STOCK_EVERY, "store the usage of switches", || {
@@ -54,6 +56,9 @@ impl Documents {
             }),
         );
         stop.run_until_cancelled(jobs).await;
+        if let Err(cause) = self.abort_rejected().await {
+            tracing::warn!(%cause, "cannot abort a rejected rollout");
+        }
         if let Err(cause) = self.save_usage(TimeDelta::zero()).await {
             tracing::debug!(%cause, "cannot store the usage of switches");
         }
@@ -76,7 +81,7 @@ impl Documents {
 
     async fn judge_rollouts(&self, leads: bool) -> Result<(), Problem> {
         let watched = self.all_pending(|document| {
-            leads && matches!(document.pending(), Some(Pending::Rollout { rollout, .. }) if rollout.is_watched())
+            leads && matches!(document.pending(), Some(Pending::Rollout { rollout, .. }) if rollout.abort_on_errors.is_some())
         });
         join_all(watched.iter().map(|document| self.judge_rollout(document))).await.into_iter().collect()
     }

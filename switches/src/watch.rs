@@ -133,6 +133,8 @@ impl Watch {
         let outcomes = outcomes.take(MOST_OUTCOMES).map(shorten).collect();
         let mut reported = session.reported.lock();
         (reported.acknowledged, reported.outcomes) = (revision.min(self.position), outcomes);
+        drop(reported);
+        self.room.note_rejections(&self.namespace, session);
     }
 
     /// The client's code has read a switch.

@@ -12,8 +12,8 @@ use floodwall_proto::v1::{
     DocumentWritten, GetDocumentRequest, ListDocumentsRequest, PutDocumentRequest, WatchDocumentsRequest,
 };
 use floodwall_switches::{Address, Documents, Expect, Outcome, Page, Push, SwitchRead, Version, Watch, WriteOptions};
-use futures_util::StreamExt;
 use futures_util::stream::{self, Fuse};
+use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -22,6 +22,8 @@ use crate::{Doors, Holds};
 
 /// Below the 4 MiB that gRPC clients take by default.
 const MOST_BYTES_PER_PAGE: usize = 3 << 20;
+/// How many messages that have already arrived are still read when a stream ends.
+const MOST_LAST_WORDS: usize = 16;
 
 pub(super) fn mount(doors: &mut Doors, documents: Arc<Documents>) {
     doors.grpc(DocumentsServer::new(Handlers { documents, holds: doors.holds() }));
@@ -65,13 +67,13 @@ fn encode(Push { revision, complete, versions }: Push) -> Bytes {
     fn alone(version: &Arc<Version>) -> &Bytes {
         version.encoded(|version| {
             let documents = vec![document(version)];
-            DocumentPush { revision: version.revision.0, complete: false, documents }.encode_to_vec().into()
+            DocumentPush { revision: version.revision.0, documents, ..Default::default() }.encode_to_vec().into()
         })
     }
     match &versions[..] {
         [only] if only.revision == revision && !complete => alone(only).clone(),
         several => {
-            let last = DocumentPush { revision: revision.0, complete, documents: Vec::new() }.encode_to_vec();
+            let last = DocumentPush { revision: revision.0, complete, ..Default::default() }.encode_to_vec();
             let parts = || several.iter().map(|version| &alone(version)[..]).chain([&last[..]]);
             let mut all = BytesMut::with_capacity(parts().map(<[u8]>::len).sum());
             parts().for_each(|part| all.extend_from_slice(part));
@@ -103,13 +105,40 @@ fn take_in(watch: &mut Watch, request: WatchDocumentsRequest) -> Result<(), Prob
     Ok(())
 }
 
-/// Takes in the client's messages until there is something to push. A client may stop sending and still listen.
-async fn next_push(watch: &mut Watch, requests: &mut Fuse<Streaming<WatchDocumentsRequest>>) -> Result<Push, Problem> {
-    loop {
-        tokio::select! {
-            biased;
-            push = watch.next() => return push,
-            Some(request) = requests.next() => take_in(watch, request.map_err(unreadable)?)?,
+/// Both directions of one client's stream.
+struct Conversation {
+    watch: Watch,
+    requests: Fuse<Streaming<WatchDocumentsRequest>>,
+    /// The receipt that is owed, or 0.
+    receipt: u64,
+}
+
+impl Conversation {
+    fn hear(&mut self, request: WatchDocumentsRequest) -> Result<(), Problem> {
+        self.receipt = request.receipt;
+        take_in(&mut self.watch, request)
+    }
+
+    /// Takes in the client's messages until there is something to send. A client may stop sending and still listen.
+    async fn next_reply(&mut self) -> Result<Bytes, Problem> {
+        while self.receipt == 0 {
+            tokio::select! {
+                biased;
+                push = self.watch.next() => return push.map(encode),
+                Some(request) = self.requests.next() => self.hear(request.map_err(unreadable)?)?,
+            }
+        }
+        let receipt = std::mem::take(&mut self.receipt);
+        Ok(DocumentPush { receipt, ..Default::default() }.encode_to_vec().into())
+    }
+}
+
+/// A client's last words may arrive together with its leaving, and may be a rejection.
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        for _ in 0..MOST_LAST_WORDS {
+            let Some(Some(Ok(request))) = self.requests.next().now_or_never() else { return };
+            drop(self.hear(request));
         }
     }
 }
@@ -186,12 +215,13 @@ impl documents_server::Documents for Handlers {
         grpc::streaming(&self.holds, request, |caller, mut requests| async move {
             let mut first = requests.message().await.map_err(unreadable)?.unwrap_or_default();
             let client = first.client.take().map(TryInto::try_into).transpose()?;
-            let mut watch =
+            let watch =
                 documents.watch(&caller, Namespace::or_default(&first.namespace)?, client, !first.configs_only)?;
-            take_in(&mut watch, first)?;
-            Ok(stream::try_unfold(Box::new((watch, requests.fuse())), |mut open| async move {
-                let push = next_push(&mut open.0, &mut open.1).await?;
-                Ok(Some((Outgoing::Encoded(encode(push)), open)))
+            let mut conversation = Box::new(Conversation { watch, requests: requests.fuse(), receipt: 0 });
+            conversation.hear(first)?;
+            Ok(stream::try_unfold(conversation, |mut conversation| async move {
+                let reply = conversation.next_reply().await?;
+                Ok(Some((Outgoing::Encoded(reply), conversation)))
             }))
         })
         .await

@@ -139,6 +139,16 @@ impl Client {
     async fn follow_config<T: Send + Sync + 'static>(&self, name: &str, parse: Parse<T>) -> Result<Config<T>, Error> {
         let (name, feed) = (DocumentName::new(name)?, self.feed());
         feed.fetch_config(&name).await?;
+        let config = self.read_config(name, parse);
+        if config.is_err() {
+            // Most applications exit on this error.
+            feed.until_rejections_are_heard().await;
+        }
+        config
+    }
+
+    fn read_config<T: Send + Sync + 'static>(&self, name: DocumentName, parse: Parse<T>) -> Result<Config<T>, Error> {
+        let feed = self.feed();
         let mut held = feed.held.lock();
         let (version, value) = match held.first_usable(&name, |version| parse_safely(&parse, version)) {
             Ok(usable) => usable,

@@ -18,6 +18,9 @@ use super::{Document, Freshness, Kind, Source, disk, stream};
 use crate::link::Link;
 use crate::{Error, ErrorKind, Revision, Status};
 
+/// How long an application that may be about to exit is held up, to tell a server of a rejection.
+const TELL_REJECTION_WITHIN: Duration = Duration::from_secs(1);
+
 pub(super) type Totals = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
 
 /// Why a config is followed.
@@ -43,6 +46,8 @@ pub(super) struct Progress {
     pub(super) wanted: BTreeMap<DocumentName, WantedBy>,
     /// Those that a server has answered for.
     pub(super) answered: BTreeSet<DocumentName>,
+    /// How many of [`Held::rejections`] a server has heard of.
+    pub(super) rejections_heard: u64,
     pub(super) override_error: Option<String>,
     /// Why the snapshot is of no use.
     pub(super) snapshot_error: Option<String>,
@@ -68,7 +73,17 @@ impl Feed {
             disk::read(&running).await;
             let streaming = running.link.keep_open("documents", |connection| stream::session(&running, connection));
             let following = async { tokio::join!(streaming, overrides.keep_following(&running)) };
-            tokio::join!(running.link.closing().run_until_cancelled(following), disk::keep_saving(&running));
+            let closed = async {
+                running.link.closing().cancelled().await;
+                running.until_rejections_are_heard().await;
+            };
+            let following = async {
+                tokio::select! {
+                    _ = following => {}
+                    () = closed => {}
+                }
+            };
+            tokio::join!(following, disk::keep_saving(&running));
         });
         feed
     }
@@ -94,6 +109,9 @@ impl Feed {
     }
 
     pub(super) fn receive(&self, push: DocumentPush) {
+        if push.receipt > 0 {
+            return self.progress.send_modify(|progress| progress.rejections_heard = push.receipt);
+        }
         let revision = Revision(push.revision);
         let (mut held, mut changes, mut answered) = (self.held.lock(), BTreeMap::new(), Vec::new());
         for wire in push.documents {
@@ -119,6 +137,12 @@ impl Feed {
     pub(super) async fn until(&self, patience: Duration, holds: impl Fn(&Progress) -> bool) -> bool {
         let mut progress = self.progress.subscribe();
         timeout(patience, async { progress.wait_for(holds).await.is_ok() }).await.unwrap_or(false)
+    }
+
+    /// Waits briefly for the server to hear of all that was rejected, since that may abort a rollout.
+    pub(super) async fn until_rejections_are_heard(&self) {
+        let made = self.held.lock().rejections;
+        self.until(TELL_REJECTION_WITHIN, |progress| progress.rejections_heard >= made || !progress.is_streaming).await;
     }
 
     /// Waits for a server to have `answered`, though hardly at all if there is a fallback.

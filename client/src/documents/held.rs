@@ -43,6 +43,8 @@ pub(super) struct Held {
     overrides: Versions,
     /// Why the latest version, or the deletion of a config, is not in force.
     rejected: BTreeMap<Key, String>,
+    /// How many times a version has been rejected.
+    pub(super) rejections: u64,
     /// The configs that a server has answered for, in this run or as the cache has it. Of the others, `latest` says nothing.
     answered: BTreeSet<DocumentName>,
     /// Whether any switches and rules have come in, which may be none.
@@ -172,6 +174,7 @@ impl Held {
                 Some(updates)
             }
             Err(why) => {
+                self.rejections += 1;
                 if self.rejected.insert(key.clone(), why.clone()).as_ref() != Some(&why) {
                     tracing::warn!(name = &*key.1, why, "keeping the last good version of a {}", key.0);
                 }
@@ -259,6 +262,7 @@ impl Held {
 
     /// Notes that code wants a config, and can use no version of it.
     pub(super) fn reject(&mut self, name: &DocumentName, why: String) {
+        self.rejections += 1;
         self.rejected.insert((Kind::Config, name.clone()), why);
     }
 

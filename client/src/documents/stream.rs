@@ -19,6 +19,7 @@ use crate::link::Connection;
 /// The first push holds a whole namespace.
 const LARGEST_PUSH: usize = 512 << 20;
 /// An acknowledgement waits this long, so that the server first gets a change out to its other clients.
+/// A rejection does not, since the application may not outlive it.
 const ACKNOWLEDGE_AFTER: Duration = Duration::from_millis(30);
 const LOOK_AT_SWITCHES_EVERY: Duration = Duration::from_millis(500);
 const REPEAT_READS_EVERY: Duration = Duration::from_secs(30);
@@ -55,6 +56,7 @@ struct Reporter<'a> {
     feed: &'a Feed,
     asked: BTreeSet<DocumentName>,
     applied: Option<DocumentsApplied>,
+    rejections: u64,
     /// For each switch: the revision that was read, and whether as degraded.
     reads: HashMap<DocumentName, (Revision, bool)>,
     reads_cleared: Instant,
@@ -66,7 +68,7 @@ impl<'a> Reporter<'a> {
     fn new(feed: &'a Feed) -> Self {
         let (now, totals) = (Instant::now(), feed.totals.get().map_or((0, 0), |totals| totals()));
         let (asked, applied, reads) = Default::default();
-        Self { feed, asked, applied, reads, reads_cleared: now, totals, totals_taken: now }
+        Self { feed, asked, applied, rejections: 0, reads, reads_cleared: now, totals, totals_taken: now }
     }
 
     /// Returns when a config is no longer wanted, since only a new stream can do without it.
@@ -76,16 +78,22 @@ impl<'a> Reporter<'a> {
         loop {
             let has_news = timeout(LOOK_AT_SWITCHES_EVERY, progress.changed()).await.is_ok();
             let configs = self.new_configs();
+            let rejections = self.feed.held.lock().rejections;
+            let has_rejected = rejections > self.rejections;
             if self.asked.len() > self.feed.progress.borrow().wanted.len() {
                 return;
-            } else if has_news && configs.is_empty() {
+            } else if has_news && configs.is_empty() && !has_rejected {
                 let asked = self.asked.len();
                 tokio::select! {
                     () = sleep(ACKNOWLEDGE_AFTER) => {}
                     _ = self.feed.until(Duration::MAX, |progress| progress.wanted.len() > asked) => {}
                 }
             }
-            let applied = has_news.then(|| self.new_acknowledgement()).flatten();
+            let applied = (has_news || has_rejected).then(|| self.new_acknowledgement()).flatten();
+            let mut receipt = 0;
+            if has_rejected && self.applied.is_some() {
+                (receipt, self.rejections) = (rejections, rejections);
+            }
             let (calls, errors) = self.new_calls();
             let request = WatchDocumentsRequest {
                 configs,
@@ -93,6 +101,7 @@ impl<'a> Reporter<'a> {
                 reads: self.new_reads(),
                 calls,
                 errors,
+                receipt,
                 ..Default::default()
             };
             if request != WatchDocumentsRequest::default() {

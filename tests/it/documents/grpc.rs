@@ -4,7 +4,9 @@ use floodwall_client::documents::Kind;
 use floodwall_client::{ErrorKind, Revision};
 use floodwall_harness::{ADMIN_TOKEN, Backing, Server, eventually, on_both_stores};
 use floodwall_proto::v1::documents_client::DocumentsClient;
-use floodwall_proto::v1::{ClientInfo, DocumentPush, WatchDocumentsRequest};
+use floodwall_proto::v1::{
+    ClientInfo, DocumentKind, DocumentOutcome, DocumentPush, DocumentsApplied, WatchDocumentsRequest,
+};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -83,4 +85,36 @@ async fn the_sdk_writes_with_conditions_and_lists_more_than_one_message_holds() 
     }
     let listed = client.documents(Kind::Config, "big/").await.unwrap();
     assert_eq!(listed.iter().map(|document| document.body[0]).collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn only_a_rejection_of_the_staged_version_aborts_its_rollout() {
+    let server = start(&Backing::Embedded).await;
+    let (requests, mut pushes) = watch(&server, "canary").await;
+    let mut next = async || pushes.message().await.unwrap().unwrap();
+    next().await;
+    let mut staged_at = Vec::new();
+    for (name, audience) in [("others", "other"), ("early", "canary"), ("staged", "canary")] {
+        let path = format!("/switches/{name}?rollout_labels=id={audience}&abort_on_rejection=true");
+        server.admin.put(&path, json!({"degraded": true})).await.ok();
+        if audience == "canary" {
+            staged_at.push(next().await.revision);
+        }
+    }
+    let reject = |name: &str, revision, receipt| {
+        let (kind, name, rejection) = (DocumentKind::Switch.into(), name.into(), "no".into());
+        let outcomes = vec![DocumentOutcome { kind, name, rejection, ..Default::default() }];
+        let applied = Some(DocumentsApplied { revision, outcomes });
+        requests.send(WatchDocumentsRequest { applied, receipt, ..Default::default() }).unwrap();
+    };
+    reject("early", staged_at[0] - 1, 0);
+    reject("others", staged_at[1], 0);
+    reject("staged", staged_at[1], 7);
+    assert_eq!(next().await, DocumentPush { receipt: 7, ..Default::default() });
+    drop((requests, pushes));
+
+    let is_staged =
+        async |name| server.admin.get(&format!("/switches/{name}/history")).await.ok()["items"][0]["action"] == "stage";
+    eventually("it is aborted", async || !is_staged("staged").await).await;
+    assert!(is_staged("early").await && is_staged("others").await);
 }

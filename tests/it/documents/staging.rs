@@ -11,6 +11,7 @@ use crate::{sdk, start};
 on_both_stores!(
     staged_clients_keep_their_version_until_the_rollout_ends,
     a_rollout_aborts_when_one_of_its_clients_rejects_it,
+    a_rollout_aborts_when_a_client_rejects_it_and_is_gone_at_once,
     a_drill_records_whether_the_fallback_ran,
     a_plan_is_applied_and_undone_at_one_revision,
     a_temporary_change_does_not_make_a_plan_permanent,
@@ -68,6 +69,44 @@ async fn a_rollout_aborts_when_one_of_its_clients_rejects_it(backing: Backing) {
     assert!(last().await["detail"].as_str().unwrap().contains("client canary rejected it"));
     assert_eq!(server.admin.get(&format!("{POOL}/proof?wait=30s")).await.ok()["applied"], 2);
     assert_eq!((canary.get().size, canary.rejection(), rest.get().size), (1, None, 1));
+}
+
+async fn a_rollout_aborts_when_a_client_rejects_it_and_is_gone_at_once(backing: Backing) {
+    let (server, other) = (start(&backing).await, neighbour(&backing).await);
+    for server in other.iter().chain([&server]) {
+        put_bytes(&server.admin, POOL, "size: 1").await.ok();
+        let stage = async || {
+            put_bytes(&server.admin, &format!("{POOL}?rollout_percent=100&abort_on_rejection=true"), "size: -1")
+                .await
+                .ok()
+        };
+        let is_aborted_by = async |id: &str| {
+            let last = async || server.admin.get(&format!("{POOL}/history")).await.ok()["items"][0].clone();
+            eventually("it is aborted", async || last().await["action"] == "abort").await;
+            assert!(last().await["detail"].as_str().unwrap().contains(&format!("client {id} rejected it")));
+        };
+
+        stage().await;
+        let starting = sdk([&server.url]).id("starting");
+        let exit_on_error = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(async { starting.connect().await.unwrap().config::<Pool>("pool.yaml").await.unwrap_err() })
+        };
+        tokio::task::spawn_blocking(exit_on_error).await.unwrap();
+        is_aborted_by("starting").await;
+
+        let running = sdk([&server.url]).id("running").connect().await.unwrap();
+        let (rejects, mut rejected) = tokio::sync::watch::channel(());
+        let parse = move |bytes: &[u8]| {
+            (bytes == b"size: 1").then_some(()).ok_or("too small").inspect_err(|_| rejects.send_replace(()))
+        };
+        let _pool = running.config_with("pool.yaml", parse).await.unwrap();
+        tokio::join!(stage(), async {
+            rejected.changed().await.unwrap();
+            running.close().await;
+        });
+        is_aborted_by("running").await;
+    }
 }
 
 async fn a_drill_records_whether_the_fallback_ran(backing: Backing) {
