@@ -65,6 +65,12 @@ impl<'a> Call<'a> {
         Self { key: key.into(), ..self }
     }
 
+    /// The key that it was given.
+    #[inline]
+    pub fn given_key(&self) -> Option<&'a str> {
+        self.key
+    }
+
     /// How many permits it takes from rate limits. 0 takes none, and is refused only if 1 would be.
     pub fn cost(self, cost: u64) -> Self {
         Self { cost, ..self }

@@ -17,6 +17,7 @@ mod fleet;
 mod layer;
 mod reports;
 mod serving;
+mod switched;
 mod trace;
 
 use std::ops::Deref;
@@ -34,8 +35,8 @@ use tokio::sync::OnceCell;
 
 pub use self::layer::{CALLER_HEADER, Description, GuardLayer, Guarded, GuardedBody};
 pub use self::serving::Serving;
+pub use self::switched::{CallExt, SwitchedCall};
 pub use self::trace::Trace;
-use crate::documents::Switch;
 use crate::{Client, Error};
 
 /// What a client keeps for this, made on first use.
@@ -97,17 +98,5 @@ impl Deref for Guard {
 impl std::fmt::Debug for Guard {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.fed.guard.fmt(f)
-    }
-}
-
-/// Ties a [`Call`] to a [`Switch`].
-pub trait CallExt<'a> {
-    /// Has the call refused with [`Reason::Switch`] if `switch` is degraded, so that its fallback runs.
-    fn unless(self, switch: &'a Switch) -> Self;
-}
-
-impl<'a> CallExt<'a> for Call<'a> {
-    fn unless(self, switch: &'a Switch) -> Self {
-        self.switch(switch.name(), switch.is_degraded())
     }
 }

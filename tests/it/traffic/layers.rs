@@ -4,7 +4,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Path;
 use axum::routing::get;
-use floodwall_client::traffic::{CALLER_HEADER, Refusal, Serving};
+use floodwall_client::traffic::{CALLER_HEADER, Call, CallExt, Refusal, Serving};
 use floodwall_harness::{Backing, Reply, Rest, eventually};
 use http::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::client::legacy::Client;
@@ -135,4 +135,63 @@ async fn tonic_servers_and_clients_refuse_with_a_status() {
     servers[0].admin.put("/switches/maintenance", json!({"degraded": true})).await.ok();
     eventually("the server is switched off", async || call().await.unwrap_err().code() == Code::Unavailable).await;
     assert!(call().await.unwrap_err().message().starts_with("breaker \"fuse\" is open"));
+}
+
+#[tokio::test]
+async fn calls_and_layers_are_refused_for_the_keys_that_a_switch_is_degraded_for() {
+    let servers = [start(&Backing::Embedded).await];
+    servers[0].admin.put("/switches/half", json!({"degraded": true, "percent": 50})).await.ok();
+    let (client, guard) = guarded(&servers).await;
+    let (half, idle) = (client.switch("half").await.unwrap(), client.switch("idle").await.unwrap());
+    let layer = guard.axum_layer().unless(half.clone());
+    let layer = layer.describe(|request, call| call.key = request.uri.query().map(str::to_owned));
+    let app = Rest::anonymous(&serve(Router::new().route("/a", get(async || "a")).layer(layer)).await);
+
+    let keys: Vec<_> = (0..20).map(|key| key.to_string()).collect();
+    assert!((1..20).contains(&keys.iter().filter(|key| half.is_degraded_for(key)).count()));
+    for key in keys.iter().map(String::as_str) {
+        let (call, degraded) = (Call::to("a"), half.is_degraded_for(key));
+        for call in
+            [call.key(key).unless(&half), call.unless(&half).key(key), call.unless(&idle).unless(&half).key(key)]
+        {
+            let refused_by = guard.try_enter(call).err().map(|refusal| refusal.rule().to_owned());
+            assert_eq!(refused_by.as_deref(), degraded.then_some("half"), "{key}");
+        }
+        assert_eq!(app.get(&format!("//a?{key}")).await.status, if degraded { 503 } else { 200 }, "{key}");
+    }
+    assert!(guard.try_enter(Call::to("a").unless(&half)).is_ok());
+    assert_eq!(app.get("//a").await.status, 200);
+}
+
+#[tokio::test]
+async fn failure_when_replaces_what_counts_against_a_resource() {
+    let servers = [start(&Backing::Embedded).await];
+    let (_client, guard) = guarded(&servers).await;
+    let fuse = json!({"kind": "breaker", "resource": "GET /{code}", "error_count": 1, "open_for": "1h"});
+    publish(&servers, "fuse", fuse).await;
+    let routes = Router::new().route("/{code}", get(async |Path(code)| StatusCode::from_u16(code).unwrap()));
+    let layer = guard.axum_layer().failure_when(|response| response.status == 404);
+    let app = Rest::anonymous(&serve(routes.layer(layer)).await);
+    for (asked, answered) in [(500, 500), (200, 200), (404, 404), (200, 503)] {
+        assert_eq!(app.get(&format!("//{asked}")).await.status, answered);
+    }
+}
+
+#[tokio::test]
+async fn a_trace_is_sampled_as_its_caller_says_or_else_by_the_ratio() {
+    let servers = [start(&Backing::Embedded).await];
+    servers[0].admin.put("/switches/off", json!({"degraded": true})).await.ok();
+    let (client, guard) = guarded(&servers).await;
+    let routes = Router::new().route("/a", get(async || Serving::current().unwrap().trace().is_sampled().to_string()));
+    for (ratio, switch, expected) in
+        [(0.0, "on", [true, false, false]), (1.0, "on", [true, false, true]), (1.0, "off", [false; 3])]
+    {
+        let layer = guard.axum_layer().sample_traces(ratio, client.switch(switch).await.unwrap());
+        let app = Rest::anonymous(&serve(routes.clone().layer(layer)).await);
+        for (flags, sampled) in ["01", "00", "invalid"].into_iter().zip(expected) {
+            let parent = format!("00-{:032x}-{:016x}-{flags}", 1, 2);
+            let reply = Reply::to(app.request(Method::GET, "//a").header("traceparent", parent)).await;
+            assert_eq!(reply.ok(), sampled, "{ratio} {switch} {flags}");
+        }
+    }
 }

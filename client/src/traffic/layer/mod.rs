@@ -29,7 +29,7 @@ pub struct Description {
     pub resource: String,
     /// Who is calling.
     pub caller: Option<String>,
-    /// What `per_key` rules count it under.
+    /// What `per_key` rules count it under, and what a switch with a `percent` goes by.
     pub key: Option<String>,
     /// How many permits it takes.
     pub cost: u64,
@@ -141,7 +141,7 @@ impl GuardLayer {
         Self { is_failure: Some(Arc::new(is_failure)), ..self }
     }
 
-    /// Refuses every request while `switch` is degraded.
+    /// Refuses requests while `switch` is degraded. One that has a key gets the answer for that key.
     pub fn unless(mut self, switch: Switch) -> Self {
         self.switches.push(switch);
         self

@@ -11,7 +11,8 @@ use http_body_util::{Either, Full};
 use tower::{Service, ServiceExt};
 
 use super::{CALLER_HEADER, Description, GuardLayer};
-use crate::traffic::{Call, CallExt, Outcome, Permit, Refusal, Serving, Trace};
+use crate::traffic::switched::under_switch;
+use crate::traffic::{Call, Outcome, Permit, Refusal, Serving, Trace};
 
 /// The inner service's body, or a refusal's.
 pub type GuardedBody<B> = Either<B, Full<Bytes>>;
@@ -81,7 +82,7 @@ impl GuardLayer {
     fn call_for<'a>(&'a self, description: &'a Description, around: Option<&'a Serving>) -> Call<'a> {
         let Description { resource, caller, key, cost, priority } = description;
         let call = Call::to(resource).caller(caller.as_deref()).key(key.as_deref()).cost(*cost).priority(*priority);
-        let call = self.switches.iter().fold(call, Call::unless);
+        let call = self.switches.iter().fold(call, under_switch);
         match around {
             // A request that an outer layer has let in must not count twice as one of the whole process.
             Some(serving) => call.via(serving.resource()),
