@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use floodwall_model::{ClientInfo, Namespace, pem, random_hex};
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Place};
 use crate::link::{Link, Settings};
 use crate::{Client, Error, ErrorKind};
 
@@ -186,15 +185,14 @@ impl Builder {
         let mut servers: Vec<_> = self.servers.iter().map(|url| url.trim()).filter(|url| !url.is_empty()).collect();
         servers.sort_unstable();
         servers.dedup();
-        let folder = match self.cache {
-            CacheChoice::In(folder) => Some(folder),
-            // By servers too, so that one machine can work with several clusters.
+        let place = match self.cache {
+            CacheChoice::In(folder) => Place::Below(folder),
             CacheChoice::Usual => {
-                usual_cache_dir().map(|usual| usual.join(format!("{:016x}", xxh3_64(servers.join(",").as_bytes()))))
+                usual_cache_dir().map_or(Place::Nowhere, |root| Place::Usual { root, servers: &servers })
             }
-            CacheChoice::None => None,
+            CacheChoice::None => Place::Nowhere,
         };
-        let cache = Cache::open(folder, &namespace, &client.app, self.accept_store.as_deref()).await;
+        let cache = Cache::open(place, &namespace, &client.app, self.accept_store.as_deref()).await;
 
         let read = |file: PathBuf| {
             let refuse = |cause: &str| Error::invalid("ca", format!("{}: {cause}", file.display()));

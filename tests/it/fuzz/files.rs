@@ -8,7 +8,7 @@ use floodwall_harness::{ADMIN_TOKEN, Backing, Reply, fuzz};
 use floodwall_store::BackupFile;
 use floodwall_switches::{Bundle, Content, Format, Kind, unified_diff};
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::runtime;
 use crate::{sdk, start};
@@ -80,6 +80,8 @@ fn files_below(path: &Path) -> Vec<PathBuf> {
 fn an_application_starts_or_fails_cleanly_from_any_cache() {
     let cache = tempfile::tempdir().unwrap();
     let server = runtime().block_on(start(&Backing::Embedded));
+    let elsewhere = json!({"name": "elsewhere", "role": "service", "namespace": "elsewhere"});
+    let elsewhere = runtime().block_on(server.admin.post("/tokens", elsewhere)).ok();
     let start_from = async |token, patience| {
         let client = sdk([&server.url]).token(token).cache_dir(cache.path()).timeout(patience).connect().await?;
         client.switch("reviews").await?.is_degraded_for("7");
@@ -98,9 +100,9 @@ fn an_application_starts_or_fails_cleanly_from_any_cache() {
         fuzz(15, &[&saved], |bytes| {
             fs::write(&file, bytes).unwrap();
             // What the cache lacks is waited for this long.
-            let patience = Duration::from_millis(if bytes == saved { 30_000 } else { 50 });
-            // A refused token sends it to its cache at once, where an absent server would be waited for.
-            runtime().block_on(start_from("a-token-that-nobody-knows", patience)).is_ok()
+            let patience = Duration::from_millis(if bytes == saved { 30_000 } else { 10 });
+            // Another namespace's token sends it to its cache at once. An unknown one, or no server, takes a while.
+            runtime().block_on(start_from(elsewhere["token"].as_str().unwrap(), patience)).is_ok()
         });
         fs::write(&file, saved).unwrap();
     }

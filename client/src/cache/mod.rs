@@ -3,6 +3,8 @@
 //! Files are replaced whole and readable by their owner only, since configs may hold secrets. The cache
 //! is a help, not a need: trouble with it is logged, and stops nothing.
 
+mod usual;
+
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,12 +12,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use floodwall_model::{Name, Namespace};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 use xxhash_rust::xxh3::xxh3_128;
 
 const STORE_ID_FILE: &str = "store-id";
+const SERVERS_FILE: &str = "servers";
+
+/// Where a cache is kept.
+pub(crate) enum Place<'a> {
+    /// Below `root`, which serves any number of clusters, in the folder of the one that has these `servers`.
+    Usual {
+        root: PathBuf,
+        servers: &'a [&'a str],
+    },
+    Below(PathBuf),
+    Nowhere,
+}
 
 /// One application's files for one namespace. Clones share them.
 #[derive(Clone)]
@@ -25,6 +40,8 @@ struct Shared {
     folder: Option<PathBuf>,
     /// The one store that this client's state comes from.
     store_id: OnceLock<String>,
+    /// The servers to list in a usual folder, until that is done.
+    unlisted: Mutex<Option<String>>,
     has_warned: AtomicBool,
 }
 
@@ -36,13 +53,17 @@ fn file_name(parts: &[&str]) -> String {
 }
 
 impl Cache {
-    pub(crate) async fn open(
-        below: Option<PathBuf>,
-        namespace: &Namespace,
-        app: &Name,
-        accept_store: Option<&str>,
-    ) -> Self {
-        let folder = below.map(|below| below.join(file_name(&[namespace, app])));
+    pub(crate) async fn open(place: Place<'_>, namespace: &Namespace, app: &Name, accept_store: Option<&str>) -> Self {
+        let application = file_name(&[namespace, app]);
+        let (folder, unlisted) = match place {
+            Place::Usual { root, servers } => {
+                let listed = usual::listing(servers);
+                let sought = listed.clone();
+                (spawn_blocking(move || usual::folder(&root, &application, &sought)).await.ok(), Some(listed))
+            }
+            Place::Below(below) => (Some(below.join(application)), None),
+            Place::Nowhere => (None, None),
+        };
         let store_id = OnceLock::new();
         if let Some(folder) = &folder
             && let Ok(cached) = tokio::fs::read_to_string(folder.join(STORE_ID_FILE)).await
@@ -50,7 +71,7 @@ impl Cache {
         {
             store_id.get_or_init(|| cached);
         }
-        Self(Arc::new(Shared { folder, store_id, has_warned: AtomicBool::new(false) }))
+        Self(Arc::new(Shared { folder, store_id, unlisted: unlisted.into(), has_warned: AtomicBool::new(false) }))
     }
 
     /// The store that the cache, or the first server reached, belongs to.
@@ -108,10 +129,16 @@ impl Cache {
         write: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Option<T> {
         let (path, store_id) = (self.path(kind, name)?, self.store_id()?.to_owned());
+        let shared = self.0.clone();
         let writing = spawn_blocking(move || {
             let (written, marker) = (write(&path)?, path.with_file_name(STORE_ID_FILE));
             if !fs::read_to_string(&marker).is_ok_and(|saved| saved == store_id) {
                 replace(&marker, store_id.as_bytes())?;
+            }
+            let mut unlisted = shared.unlisted.lock();
+            if let Some(servers) = &*unlisted {
+                replace(&path.with_file_name(SERVERS_FILE), servers.as_bytes())?;
+                *unlisted = None;
             }
             Ok::<_, io::Error>(written)
         });
