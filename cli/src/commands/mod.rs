@@ -8,6 +8,7 @@ mod import;
 mod registry;
 mod stock;
 mod traffic;
+mod why;
 
 use std::process::ExitCode;
 

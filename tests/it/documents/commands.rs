@@ -239,3 +239,39 @@ async fn times_are_shown_to_the_second_and_a_bad_one_is_answered_with_a_good_one
         assert!(refusal.contains("such as 2026-03-01T12:00:00Z"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_change_says_what_it_reverts_to_and_what_is_live() {
+    let server = start(&Backing::Embedded).await;
+    let timed = async |verb, name| server.run(&["switch", verb, name, "--revert-after=1h"]).await.ok();
+    let plain = super::revision(server.admin.put("/switches/q", json!({"degraded": true})).await);
+    for (verb, name, ending) in [
+        ("degrade", "q", format!(" to revision {plain}, where it is also degraded.\n")),
+        ("restore", "q", format!(" to revision {plain}, where it is degraded.\n")),
+        ("degrade", "new", " to not existing.\n".into()),
+    ] {
+        let said = timed(verb, name).await;
+        assert!(said.ends_with(&ending), "{said}");
+    }
+    server.admin.put("/switches/q", server.admin.get("/switches/q").await.ok()).await.ok();
+    server.run(&["switch", "delete", "q"]).await.ok();
+    assert!(timed("degrade", "q").await.ends_with(", where it is absent.\n"));
+
+    let staged = with_file(&server, "config put a.txt FILE --rollout-percent=10", "a").await.ok();
+    assert!(staged.starts_with("The config a.txt has no live version yet; revision "), "{staged}");
+}
+
+#[tokio::test]
+async fn commands_of_other_features_take_a_reason_as_documents_do() {
+    let server = start(&Backing::Embedded).await;
+    let rules = r#"[{"resource": "a", "count": 1, "grade": 1}]"#;
+    for (command, reason) in
+        [("stock set shoes --total=1", "sale"), ("generator create web", "site"), ("import sentinel FILE", "move")]
+    {
+        with_file(&server, &format!("{command} -m {reason}"), rules).await.ok();
+        assert!(column(&server.admin.get("/audit").await.ok()["items"], "reason").contains(&json!(reason)));
+    }
+    for command in ["isolate", "resume", "weight", "drain", "release", "clock clear", "switch drill"] {
+        assert!(with_file(&server, &format!("{command} --help"), "").await.ok().contains("-m, --reason"), "{command}");
+    }
+}

@@ -56,7 +56,7 @@ pub(crate) struct ApplyOptions {
 impl ApplyOptions {
     pub(super) async fn run(self, remote: &Remote) -> Result<ExitCode> {
         let file = read(&self.file, Bundle::MAX_BYTES)?;
-        let changes = apply(remote, file, self.dry_run, self.because.reason.as_deref()).await?;
+        let changes = apply(remote, file, self.dry_run, self.because.why.reason.as_deref()).await?;
         let changed: Vec<_> = changes.changes.iter().map(|change| (change.kind, change.name.clone())).collect();
         let revision = changes.revision.map(|revision| revision.0);
         self.because.wait.finish(remote, json!(changes), |_| show(&changes, self.dry_run), revision, &changed).await

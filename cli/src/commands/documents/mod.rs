@@ -1,9 +1,13 @@
 //! Commands for switches, rules, configs and plans.
 
-mod by_kind;
+mod config;
 mod every_kind;
 pub(super) mod files;
+mod plan;
 mod proof;
+mod put;
+mod rule;
+mod switch;
 mod unread;
 mod watch;
 mod write;
@@ -22,16 +26,16 @@ use crate::remote::Remote;
 pub(crate) enum Command {
     /// Degrade, restore and drill switches.
     #[command(subcommand)]
-    Switch(by_kind::SwitchCommand),
+    Switch(switch::SwitchCommand),
     /// Write and read limits and breakers.
     #[command(subcommand)]
-    Rule(by_kind::RuleCommand),
+    Rule(rule::RuleCommand),
     /// Write, read and follow config files.
     #[command(subcommand)]
-    Config(by_kind::ConfigCommand),
+    Config(config::ConfigCommand),
     /// Apply and undo sets of switches and rules.
     #[command(subcommand)]
-    Plan(by_kind::PlanCommand),
+    Plan(plan::PlanCommand),
     /// Print all switches, rules, configs and plans as YAML.
     #[command(after_help = "Example:\n  floodwall export > floodwall.yaml")]
     Export,

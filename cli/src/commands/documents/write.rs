@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use floodwall_model::DocumentName;
+use floodwall_model::{DocumentName, ProblemKind};
 use floodwall_switches::{Kind, Percent};
 use reqwest::{Method, RequestBuilder, header};
 use serde_json::Value;
 
 use super::proof::Wait;
+use crate::commands::why::Why;
+use crate::exit;
 use crate::output::{self, moment, spelt};
 use crate::remote::Remote;
 
@@ -23,9 +25,8 @@ pub(super) struct Target<'a> {
 
 #[derive(Args)]
 pub(crate) struct Because {
-    /// Why, for the history and the audit trail.
-    #[arg(long, short = 'm')]
-    pub(super) reason: Option<String>,
+    #[command(flatten)]
+    pub(super) why: Why,
     #[command(flatten)]
     pub(super) wait: Wait,
 }
@@ -98,27 +99,46 @@ impl Target<'_> {
         because: &Because,
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<ExitCode> {
-        let prepare = |request: RequestBuilder| prepare(request.query(&[("reason", &because.reason)]));
+        let prepare = |request: RequestBuilder| prepare(request.query(&because.why));
         let document: Value = self.send(method, below, prepare).await?.json().await?;
         let revision = document["revision"].as_u64().max(document["rollout"]["revision"].as_u64());
         let changed = [(self.kind, self.name.clone())];
-        because
-            .wait
-            .finish(self.remote, document, |document| output::line(self.standing(document)), revision, &changed)
-            .await
+        let standing = self.standing(&document).await;
+        because.wait.finish(self.remote, document, |_| output::line(&standing), revision, &changed).await
     }
 
-    fn standing(&self, document: &Value) -> String {
-        let (kind, name, revision) = (self.kind, &self.name, &document["revision"]);
-        let state = match (&document["degraded"], &document["percent"]) {
-            _ if document["deleted"] == true => "absent".into(),
-            (Value::Bool(true), Value::Number(percent)) => format!("degraded for {percent}% of keys"),
-            (Value::Bool(true), _) => "degraded".into(),
-            (Value::Bool(false), _) => "not degraded".into(),
-            _ => "live".to_owned(),
+    async fn standing(&self, document: &Value) -> String {
+        let (kind, name) = (self.kind, &self.name);
+        let now = match document["revision"].as_u64() {
+            Some(revision @ 1..) => format!("is {} at revision {revision}", state(document)),
+            _ => "has no live version yet".into(),
         };
         let under_way = under_way(document).map(|text| format!("; {text}")).unwrap_or_default();
-        format!("The {kind} {name} is {state} at revision {revision}{under_way}.")
+        let afterwards = match self.state_after_revert(document).await {
+            Some(then) if then == state(document) => format!(", where it is also {then}"),
+            Some(then) => format!(", where it is {then}"),
+            None => String::new(),
+        };
+        format!("The {kind} {name} {now}{under_way}{afterwards}.")
+    }
+
+    /// What a switch's timed change gives way to. The change is made, so failing to learn this is no error.
+    async fn state_after_revert(&self, document: &Value) -> Option<String> {
+        let revision = document["revert_to"].as_u64().filter(|revision| *revision > 0 && self.kind == Kind::Switch)?;
+        match self.send(Method::GET, None, |request| request.query(&[("revision", revision)])).await {
+            Ok(reply) => Some(state(&reply.json().await.ok()?)),
+            Err(error) => (exit::kind_of(&error) == Some(ProblemKind::NotFound)).then(|| "absent".into()),
+        }
+    }
+}
+
+fn state(document: &Value) -> String {
+    match (&document["degraded"], &document["percent"]) {
+        _ if document["deleted"] == true => "absent".into(),
+        (Value::Bool(true), Value::Number(percent)) => format!("degraded for {percent}% of keys"),
+        (Value::Bool(true), _) => "degraded".into(),
+        (Value::Bool(false), _) => "not degraded".into(),
+        _ => "live".into(),
     }
 }
 
@@ -130,7 +150,12 @@ pub(super) fn under_way(document: &Value) -> Option<String> {
     } else if drill.is_object() && drill["passed"].is_null() {
         Some(format!("a drill runs until {}", moment(&drill["until"])))
     } else if document["revert_at"].is_string() {
-        Some(format!("it reverts at {}", moment(&document["revert_at"])))
+        let to = match document["revert_to"].as_u64() {
+            Some(0) => " to not existing".into(),
+            Some(revision) => format!(" to revision {revision}"),
+            None => String::new(),
+        };
+        Some(format!("it reverts at {}{to}", moment(&document["revert_at"])))
     } else {
         None
     }

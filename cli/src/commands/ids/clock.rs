@@ -7,6 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::get;
+use crate::commands::why::Why;
 use crate::output;
 use crate::remote::Remote;
 
@@ -19,9 +20,8 @@ pub(crate) enum Command {
     Clear {
         /// The node, as the refusal names it.
         node: NodeName,
-        /// Why, for the audit trail.
-        #[arg(long)]
-        reason: Option<String>,
+        #[command(flatten)]
+        why: Why,
     },
 }
 
@@ -30,9 +30,9 @@ impl Command {
         match self {
             Self::List => remote
                 .print(&get(remote, &["clock-reports"], &[]).await?, |reply| output::items(reply, ["node", "time"])),
-            Self::Clear { node, reason } => {
+            Self::Clear { node, why } => {
                 let path = ["clock-reports", &node];
-                remote.send_global(Method::DELETE, &path, |request| request.query(&[("reason", &reason)])).await?;
+                remote.send_global(Method::DELETE, &path, |request| request.query(&why)).await?;
                 remote.print(&json!({"cleared": node}), |_| output::line(format!("Cleared the report of {node}.")))
             }
         }

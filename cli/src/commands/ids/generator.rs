@@ -8,6 +8,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::{get, print_fields};
+use crate::commands::why::Why;
 use crate::output;
 use crate::remote::Remote;
 
@@ -23,9 +24,8 @@ pub(crate) enum Command {
         /// machine_bits=, sequence_bits= and floor=, with commas between them.
         #[arg(long, default_value = "default")]
         layout: LayoutSpec,
-        /// Why, for the audit trail.
-        #[arg(long)]
-        reason: Option<String>,
+        #[command(flatten)]
+        why: Why,
     },
     /// List generators.
     List,
@@ -46,8 +46,8 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, remote: &Remote) -> Result<()> {
         match self {
-            Self::Create { name, layout, reason } => {
-                let prepare = |request: RequestBuilder| request.query(&[("reason", &reason)]).json(&layout);
+            Self::Create { name, layout, why } => {
+                let prepare = |request: RequestBuilder| request.query(&why).json(&layout);
                 let reply = remote.send_global(Method::PUT, &["generators", &name], prepare).await?;
                 remote.print(&reply.json().await?, print_generator)
             }

@@ -18,6 +18,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::documents::{self, files};
+use crate::commands::why::Why;
 use crate::remote::Remote;
 use crate::{exit, output};
 
@@ -51,9 +52,8 @@ pub(crate) struct Sentinel {
     #[arg(long)]
     #[arg(value_parser = PossibleValuesParser::new(Format::ALL.map(Format::name)).try_map(|name| name.parse::<Format>()))]
     format: Option<Format>,
-    /// Why, for the history and the audit trail.
-    #[arg(long, default_value = "imported from Sentinel")]
-    reason: String,
+    #[command(flatten)]
+    why: Why,
 }
 
 impl Command {
@@ -79,16 +79,20 @@ impl Sentinel {
         Ok(if import.is_complete() { ExitCode::SUCCESS } else { exit::INCOMPLETE.into() })
     }
 
+    fn reason(&self) -> &str {
+        self.why.reason.as_deref().unwrap_or("imported from Sentinel")
+    }
+
     async fn apply(&self, remote: &Remote, import: &Import) -> Result<Changes> {
         let rules = import.rules.iter().map(|(name, imported)| Ok((name.parse()?, json!(imported.rule).into())));
         let bundle = Bundle { rules: rules.collect::<Result<_, Problem>>()?, ..Bundle::default() };
-        files::apply(remote, serde_json::to_vec(&bundle)?.into(), self.dry_run, Some(&self.reason)).await
+        files::apply(remote, serde_json::to_vec(&bundle)?.into(), self.dry_run, Some(self.reason())).await
     }
 
     async fn delete(&self, remote: &Remote, names: &[String]) -> Result<()> {
         for name in names {
             let deleting =
-                remote.send(Method::DELETE, &["rules", name], |it| it.query(&[("reason", &self.reason)])).await;
+                remote.send(Method::DELETE, &["rules", name], |it| it.query(&[("reason", self.reason())])).await;
             deleting.with_context(|| format!("the new rules are saved, but {name} is not deleted; import again"))?;
         }
         Ok(())

@@ -10,6 +10,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::services::warn_of_silent_servers;
+use crate::commands::why::Why;
 use crate::remote::Remote;
 use crate::{exit, output};
 
@@ -22,9 +23,8 @@ pub(crate) struct Target {
     service: ServiceName,
     /// The instance's ID.
     id: InstanceId,
-    /// Why, for the audit trail.
-    #[arg(long)]
-    reason: Option<String>,
+    #[command(flatten)]
+    why: Why,
 }
 
 #[derive(Args)]
@@ -57,9 +57,8 @@ pub(crate) struct Release {
     /// Release every hold in the namespace.
     #[arg(long, conflicts_with = "service")]
     all: bool,
-    /// Why, for the audit trail.
-    #[arg(long)]
-    reason: Option<String>,
+    #[command(flatten)]
+    why: Why,
 }
 
 impl Target {
@@ -73,7 +72,7 @@ impl Target {
     }
 
     async fn set(&self, remote: &Remote, mut settings: Value, outcome: &str) -> Result<()> {
-        settings["reason"] = json!(self.reason);
+        settings["reason"] = json!(self.why.reason);
         let reply = remote.send(Method::PUT, &self.path("settings"), |request| request.json(&settings)).await?;
         remote.print(&reply.json().await?, |_| output::line(format!("{} of {} {outcome}.", self.id, self.service)))
     }
@@ -89,7 +88,7 @@ impl Weight {
 impl Drain {
     pub(super) async fn run(self, remote: &Remote) -> Result<ExitCode> {
         let Self { target, wait } = self;
-        let query = [("wait", wait.map(output::spelt)), ("reason", target.reason.clone())];
+        let query = [("wait", wait.map(output::spelt)), ("reason", target.why.reason.clone())];
         let timeout = ANSWER_WITHIN.saturating_add(wait.unwrap_or_default());
         let reply = remote.send(Method::POST, &target.path("drain"), |it| it.query(&query).timeout(timeout)).await?;
         let reply: Value = reply.json().await?;
@@ -126,7 +125,7 @@ impl Release {
         };
         let mut released = Vec::new();
         for service in services {
-            let (path, query) = (["services", &service, "release"], [("reason", &self.reason)]);
+            let (path, query) = (["services", &service, "release"], &self.why);
             let evicted = match remote.send(Method::POST, &path, |request| request.query(&query)).await {
                 Ok(reply) => reply.json::<Value>().await?["evicted"].take(),
                 // Releasing some services of a namespace may end the holds on the rest.

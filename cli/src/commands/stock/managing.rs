@@ -8,6 +8,7 @@ use floodwall_model::{Name, ProblemKind};
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
 
+use crate::commands::why::Why;
 use crate::remote::Remote;
 use crate::{exit, output};
 
@@ -66,9 +67,8 @@ pub(crate) enum Command {
 pub(crate) struct Target {
     /// The stock's name.
     name: Name,
-    /// Why, for the audit trail.
-    #[arg(long)]
-    reason: Option<String>,
+    #[command(flatten)]
+    why: Why,
 }
 
 #[derive(Args)]
@@ -82,9 +82,10 @@ pub(crate) struct Bar {
 impl Target {
     async fn change(&self, remote: &Remote, method: Method, below: &[&str], body: Option<Value>) -> Result<Response> {
         let path = [&["stock", &self.name], below].concat();
-        let query = [("reason", &self.reason)];
         remote
-            .send(method, &path, |request| body.iter().fold(request.query(&query), |request, body| request.json(body)))
+            .send(method, &path, |request| {
+                body.iter().fold(request.query(&self.why), |request, body| request.json(body))
+            })
             .await
     }
 
