@@ -24,8 +24,14 @@ pub fn peer_transport() -> Transport {
     let channels = Mutex::new(HashMap::new());
     Box::new(move |ask| {
         let channel = channel_to(&mut channels.lock(), &ask.to);
-        async { send(channel?, ask).await }.map_err(|cause| cause.to_string()).boxed()
+        async { send(channel?, ask).await }.map_err(|cause| describe(&*cause)).boxed()
     })
+}
+
+/// The innermost cause, which is the one that a person can act on. A status would print its whole structure.
+fn describe(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |cause| (*cause).source()).last().unwrap_or(error);
+    innermost.downcast_ref::<tonic::Status>().map_or_else(|| innermost.to_string(), |status| status.message().into())
 }
 
 fn channel_to(channels: &mut HashMap<Address, Channel>, address: &Address) -> Result<Channel, tonic::transport::Error> {
@@ -51,4 +57,21 @@ async fn send(channel: Channel, Ask { secret, topic, body, .. }: Ask) -> Result<
     let mut request = tonic::Request::new(PeerQuestion { topic: topic.into(), body });
     request.metadata_mut().insert("authorization", format!("Bearer {secret}").parse()?);
     Ok(PeerClient::new(channel).max_decoding_message_size(LARGEST_ANSWER).ask(request).await?.into_inner().body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failure_is_told_in_plain_words() {
+        // Bound, so that nothing else takes the port, and not listening.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let to = Address { url: format!("http://{}", socket.local_addr().unwrap()), certificate: None };
+        let ask = Ask { to, secret: "secret".into(), topic: "topic", body: Bytes::new() };
+        let failure = peer_transport()(ask).await.unwrap_err();
+        assert!(failure.starts_with("Connection refused"), "{failure}");
+        assert_eq!(describe(&tonic::Status::unavailable("it is stopping")), "it is stopping");
+    }
 }

@@ -120,6 +120,13 @@ impl Limiter {
         self.with(demand.key, now, |meter| meter.take(&demand, now))
     }
 
+    /// The permits in use under the busiest key, or under none if that is more.
+    pub(crate) fn most_used(&self, now: u64) -> f64 {
+        let mut most = self.meters.shared.used(now);
+        self.meters.each_busy_key(now, |_, meter| most = most.max(meter.used(now)));
+        most
+    }
+
     /// Whether `demand` would be granted.
     pub(crate) fn peek(&self, demand: Demand, now: u64) -> Result<(), Denied> {
         self.with(demand.key, now, |meter| meter.peek(&demand, now))

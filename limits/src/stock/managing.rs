@@ -94,7 +94,8 @@ impl Offer {
     fn amend(&self, sale: Sale<'_>) -> Result<Edit, Problem> {
         let (old, taken) = (&sale.terms.value, sale.ledger.taken());
         if self.total < taken {
-            let detail = format!("total: {taken} tickets are out, so it cannot be lower; release some first");
+            let (out, which) = if taken == 1 { ("ticket is", "that") } else { ("tickets are", "some") };
+            let detail = format!("total: {taken} {out} out, so it cannot be lower; release {which} first");
             return Err(Problem::new(ProblemKind::Conflict, detail).in_field("total"));
         }
         let new = Terms { total: self.total, hold: self.hold, ..old.clone() };

@@ -166,3 +166,12 @@ async fn a_deleted_stock_leaves_nothing_in_the_store() {
     server.admin.delete("/stock/shoes").await.ok();
     eventually("only the three audit entries are left", async || keys().await == before + 3).await;
 }
+
+#[tokio::test]
+async fn a_single_ticket_is_spoken_of_as_one() {
+    let server = crate::start(&Backing::Embedded).await;
+    offer(&server, json!({"total": 1})).await;
+    take(&server, "ann").await;
+    let refusal = server.admin.put("/stock/shoes", json!({"total": 0})).await.problem(409);
+    assert!(refusal["detail"].as_str().unwrap().contains("1 ticket is out"), "{refusal}");
+}

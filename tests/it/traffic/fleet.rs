@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use floodwall_client::traffic::{Guard, Reason};
+use floodwall_client::traffic::{Call, Guard, Reason};
 use floodwall_harness::{Backing, Server, eventually, on_both_stores};
 use floodwall_proto::v1::fleet_limits_client::FleetLimitsClient;
 use floodwall_proto::v1::{LimitRequest, limit_request};
@@ -144,4 +144,21 @@ async fn places_are_shared_and_come_back_when_a_client_closes(backing: Backing) 
     .await;
     first.close().await;
     eventually("the places are back", async || waiter.enter("db").await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_rule_that_counts_keys_apart_shows_its_busiest_key() {
+    let servers = patient_cluster(&Backing::Embedded).await;
+    publish(&servers, "a", json!({"kind": "rate", "resource": "a", "limit": 3, "per": "30d", "per_key": true})).await;
+    let places = json!({"kind": "concurrency", "resource": "b", "limit": 1, "scope": "fleet", "per_key": true});
+    publish(&servers, "b", places).await;
+    assert_eq!(passing(&servers, json!({"resource": "a", "key": "ann"}), 4).await, 3);
+    assert_eq!(passing(&servers, json!({"resource": "a", "key": "bob"}), 1).await, 1);
+    let ((_client, guard), mut inside) = (guarded(&servers).await, Vec::new());
+    eventually("both rules show their use", async || {
+        inside.extend(guard.enter(Call::to("b").key("ann")).await);
+        let items = servers[0].admin.get("/limits").await.ok()["items"].take();
+        items[0]["in_use"] == 3.0 && items[1]["in_use"] == 1.0
+    })
+    .await;
 }

@@ -41,7 +41,7 @@ pub enum Succession {
 pub struct RuleStanding {
     /// The rule's name.
     pub rule: String,
-    /// The permits or places in use, not counting those under keys.
+    /// The permits or places in use. Where keys or callers are counted apart, those of the busiest.
     pub in_use: f64,
     /// The clients and servers that have used it in the last minute.
     pub members: u32,

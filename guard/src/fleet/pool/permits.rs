@@ -60,7 +60,7 @@ impl PermitCount {
     }
 
     pub fn in_use(&self, now: u64) -> f64 {
-        self.limiter.with(None, now, |meter| meter.used(now))
+        self.limiter.most_used(now)
     }
 
     /// Where only `open` of the limit may be used, each permit costs that much more.

@@ -42,7 +42,8 @@ impl PlaceCount {
     }
 
     pub fn in_use(&self) -> u64 {
-        self.holdings.get(&None).into_iter().flatten().map(|holding| holding.held).sum()
+        let by_key = self.holdings.values().map(|holdings| holdings.iter().map(|holding| holding.held).sum());
+        by_key.max().unwrap_or_default()
     }
 
     pub fn forget(&mut self, member: &str) {
