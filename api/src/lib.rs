@@ -28,4 +28,4 @@ pub mod bridging {
 pub use doors::Doors;
 pub use front::{Cause, Front, Port, Tls};
 pub use holds::Holds;
-pub use rest::status_of;
+pub use rest::{Tags, status_of};

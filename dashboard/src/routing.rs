@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{self, IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use floodwall_access::{Caller, Role};
-use floodwall_api::{Cause, status_of};
+use floodwall_api::{Cause, Tags, status_of};
 use floodwall_model::{Problem, ProblemKind};
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ impl FromRequest<Arc<Site>> for Visit {
     async fn from_request(mut request: Request, site: &Arc<Site>) -> Result<Self, Refusal> {
         let caller: Caller = request.extensions_mut().remove().expect("every page lies behind the sign-in");
         let uri = request.uri().clone();
-        let shown = request.headers().get(header::IF_NONE_MATCH).and_then(|tag| tag.to_str().ok()).map(String::from);
+        let shown = Tags::held(request.headers());
         let unread =
             |why: axum::extract::rejection::BytesRejection| Problem::new(ProblemKind::TooLarge, why.body_text());
         let fields = Fields::parse(uri.query(), &Bytes::from_request(request, site).await.map_err(unread)?);
@@ -105,7 +105,7 @@ pub(crate) fn page(make: impl Handler<Page>) -> Route {
     get(async move |visit: Visit| match make(visit.clone()).await {
         Ok(page) => {
             let tag = page.tag();
-            if visit.shown.as_ref() == Some(&tag) {
+            if visit.shown.include(&tag) {
                 return StatusCode::NOT_MODIFIED.into_response();
             }
             response::Html(page.tagged(tag).in_layout(&visit)).into_response()

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use floodwall_access::{Caller, Role};
+use floodwall_api::Tags;
 use floodwall_model::{Namespace, Problem};
 use floodwall_switches::{Address, Kind};
 
@@ -21,7 +22,7 @@ pub(crate) struct Visit {
     pub path: String,
     pub fields: Fields,
     /// The tag of what the browser shows already.
-    pub shown: Option<String>,
+    pub shown: Tags,
 }
 
 impl Deref for Visit {
@@ -85,7 +86,7 @@ impl Visit {
         page: impl Future<Output = Result<Page, Problem>>,
     ) -> Result<Page, Problem> {
         let tag = Page::tag_of(&format!("{stamp} {}", self.here()));
-        let page = if self.shown.as_ref() == Some(&tag) { Page::default() } else { page.await? };
+        let page = if self.shown.include(&tag) { Page::default() } else { page.await? };
         Ok(page.tagged(tag))
     }
 }

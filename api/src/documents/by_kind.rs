@@ -6,14 +6,14 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use floodwall_guard::Rule;
 use floodwall_model::documents::MAX_BODY_BYTES;
-use floodwall_switches::{Described, Expect, Kind, Plan, Selection, Switch, Version};
+use floodwall_switches::{Described, Kind, Plan, Selection, Switch};
 use http::{HeaderValue, StatusCode, header};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::request::{Call, Named, ReadQuery, WriteQuery, condition, tagged, written};
+use super::request::{Call, Named, ReadQuery, WriteQuery, tagged, written};
 use super::{Routes, operations};
-use crate::rest::{Encoded, Failure, Json, RawBody, Reply};
+use crate::rest::{Encoded, Failure, Json, RawBody, Reply, Tags};
 
 type Body = RawBody<MAX_BODY_BYTES>;
 
@@ -42,16 +42,14 @@ async fn get(Call { routes, caller, address, query, headers }: Call<ReadQuery>) 
     // A refusal is tagged too, so that a long poll knows what to wait after.
     let response = match &version.content {
         None => Failure::from(address.not_found()).into_response(),
-        Some(_) if is_config && is_held(&headers, version) => StatusCode::NOT_MODIFIED.into_response(),
+        Some(_) if is_config && Tags::held(&headers).include(&version.revision.to_string()) => {
+            StatusCode::NOT_MODIFIED.into_response()
+        }
         Some(content) if is_config => download(content.body.clone()),
         Some(_) if query.revision.is_some() => Json(version.describe()).into_response(),
         Some(_) => Encoded(document.json()).into_response(),
     };
     Ok(tagged(version.revision, response))
-}
-
-fn is_held(headers: &http::HeaderMap, version: &Version) -> bool {
-    condition(headers, &header::IF_NONE_MATCH) == Some(Ok(Expect::Revision(version.revision)))
 }
 
 /// Users' bytes, in a form that no browser shows or runs.

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::Routes;
-use crate::rest::{Authenticated, Encoded, Failure, Path, Query};
+use crate::rest::{Authenticated, Encoded, Failure, Path, Query, Tags};
 
 pub(super) type Shared = State<Arc<Routes>>;
 
@@ -148,15 +148,15 @@ impl Call<WriteQuery> {
     }
 }
 
-/// Reads an `ETag` or `*`. A proxy that compresses replies marks tags as weak, and people leave the quotes out.
-pub(super) fn condition(headers: &HeaderMap, name: &HeaderName) -> Option<Result<Expect, Problem>> {
-    Some(match headers.get(name)?.to_str().unwrap_or_default() {
-        "*" => Ok(Expect::Present),
-        tag => match tag.trim_start_matches("W/").trim_matches('"').parse() {
-            Ok(revision) => Ok(Expect::Revision(Revision(revision))),
-            Err(_) => Err(Problem::invalid(name.as_str(), "must be one revision, such as \"7\", or *")),
-        },
-    })
+/// Reads the one `ETag`, or `*`, that a write may depend on.
+fn condition(headers: &HeaderMap, name: &HeaderName) -> Option<Result<Expect, Problem>> {
+    let expect = match Tags::read(headers, name).all() {
+        [] => return None,
+        [any] if any == "*" => Some(Expect::Present),
+        [tag] => tag.parse().ok().map(|revision| Expect::Revision(Revision(revision))),
+        _ => None,
+    };
+    Some(expect.ok_or_else(|| Problem::invalid(name.as_str(), "must be one revision, such as \"7\", or *")))
 }
 
 pub(super) fn tagged(revision: Revision, reply: impl IntoResponse) -> Response {

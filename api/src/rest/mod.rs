@@ -3,6 +3,7 @@
 mod extract;
 mod failure;
 mod openapi;
+mod tags;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -15,6 +16,7 @@ pub(crate) use extract::Query;
 pub use extract::{Authenticated, Json, Path, RawBody};
 pub use failure::{Failure, status_of, whole_seconds};
 pub(crate) use openapi::describe;
+pub use tags::Tags;
 
 /// What a REST handler returns.
 pub type Reply<T> = Result<T, Failure>;

@@ -7,8 +7,8 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use floodwall_access::Caller;
-use floodwall_api::Doors;
 use floodwall_api::bridging::{Authenticated, Bridge, Encoded, Json, Path, RawBody, Reply, TokenPlace};
+use floodwall_api::{Doors, Tags};
 use floodwall_model::{DocumentName, Namespace, Problem, ProblemKind, json};
 use floodwall_switches::{Address, Documents, Evaluated, Kind};
 use http::{HeaderMap, StatusCode, header};
@@ -149,8 +149,7 @@ async fn evaluate_all(
 
     // The answers depend on the context, so no revision could stand for them.
     let tag = format!("\"{:032x}\"", xxh3_128(&reply));
-    let held = headers.get(header::IF_NONE_MATCH).and_then(|held| held.to_str().ok());
-    let is_held = held.is_some_and(|held| held.contains(&tag));
+    let is_held = Tags::held(&headers).include(&tag);
     let tag = [(header::ETAG, tag)];
     Ok(if is_held {
         (StatusCode::NOT_MODIFIED, tag).into_response()

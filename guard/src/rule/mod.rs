@@ -107,7 +107,7 @@ impl Kind {
         match self {
             Self::Rate(rate) => Some(&rate.counting),
             Self::Concurrency(concurrency) => Some(&concurrency.counting),
-            _ => None,
+            Self::Breaker(_) | Self::Timeout(_) | Self::Access(_) | Self::Overload(_) => None,
         }
     }
 

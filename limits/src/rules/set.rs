@@ -60,8 +60,11 @@ impl RuleSet {
         if loaded.revision == revision {
             return;
         }
-        // The call runs elsewhere, so neither its length nor this server's CPU says anything about it.
-        rules.retain(|(_, rule)| !matches!(rule.kind(), Kind::Timeout(_) | Kind::Overload(_)));
+        rules.retain(|(_, rule)| match rule.kind() {
+            Kind::Rate(_) | Kind::Concurrency(_) | Kind::Breaker(_) | Kind::Access(_) => true,
+            // The call runs elsewhere, so neither its length nor this server's CPU says anything about it.
+            Kind::Timeout(_) | Kind::Overload(_) => false,
+        });
         let rules = rules.iter().map(|(name, rule)| (name.to_string(), Rule::clone(rule)));
         let counted = rules.clone().filter(|(_, rule)| rule.kind().counting().is_some()).collect();
         *loaded = Loaded { revision, counted: Arc::new(counted) };

@@ -146,9 +146,11 @@ async fn a_config_of_one_mebibyte_comes_back_byte_for_byte(backing: Backing) {
     assert!(read.body == bytes);
     assert_eq!(read.header("content-type"), Some("application/octet-stream"));
     assert_eq!(read.header("x-content-type-options"), Some("nosniff"));
-    let again =
-        server.admin.request(Method::GET, "/configs/page.html").header("if-none-match", read.header("etag").unwrap());
-    assert_eq!(Reply::to(again).await.status, 304);
+    let tag = read.header("etag").unwrap();
+    for (held, status) in [(tag, 304), (&format!("\"0\", W/{tag}"), 304), ("*", 304), ("\"0\", \"x\"", 200)] {
+        let again = server.admin.request(Method::GET, "/configs/page.html").header("if-none-match", held);
+        assert_eq!(Reply::to(again).await.status, status, "{held}");
+    }
 }
 
 #[tokio::test]

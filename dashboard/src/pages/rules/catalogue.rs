@@ -1,17 +1,56 @@
 //! The fields of each kind of rule, as a form shows them. What is valid is for the rule itself to say.
 
+use floodwall_guard::rule::Kind;
 use serde_json::{Map, Value};
 
 use crate::ui::Field;
 
-pub(super) const KINDS: [(&str, &str); 6] = [
-    ("rate", "Rate"),
-    ("concurrency", "Concurrency"),
-    ("breaker", "Breaker"),
-    ("timeout", "Timeout"),
-    ("access", "Access"),
-    ("overload", "Overload"),
-];
+/// The form for one kind of rule.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RuleForm {
+    Rate,
+    Concurrency,
+    Breaker,
+    Timeout,
+    Access,
+    Overload,
+}
+
+impl RuleForm {
+    pub const ALL: [Self; 6] =
+        [Self::Rate, Self::Concurrency, Self::Breaker, Self::Timeout, Self::Access, Self::Overload];
+
+    pub fn of(kind: &Kind) -> Self {
+        match kind {
+            Kind::Rate(_) => Self::Rate,
+            Kind::Concurrency(_) => Self::Concurrency,
+            Kind::Breaker(_) => Self::Breaker,
+            Kind::Timeout(_) => Self::Timeout,
+            Kind::Access(_) => Self::Access,
+            Kind::Overload(_) => Self::Overload,
+        }
+    }
+
+    pub fn named(kind: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|form| form.kind() == kind)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Rate => "Rate",
+            Self::Concurrency => "Concurrency",
+            Self::Breaker => "Breaker",
+            Self::Timeout => "Timeout",
+            Self::Access => "Access",
+            Self::Overload => "Overload",
+        }
+    }
+
+    /// The value of a rule's `kind` field.
+    pub fn kind(self) -> String {
+        self.label().to_lowercase()
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Shape {
@@ -67,10 +106,10 @@ const COUNTING: [Input; 10] = [
     input("except_callers", "Except these callers", Names, "One on each line"),
 ];
 
-/// The inputs that most rules of `kind` use, and the rest.
-pub(super) fn inputs(kind: &str) -> (Vec<Input>, Vec<Input>) {
-    match kind {
-        "rate" => {
+/// The inputs that most rules of a kind use, and the rest.
+pub(super) fn inputs(form: RuleForm) -> (Vec<Input>, Vec<Input>) {
+    match form {
+        RuleForm::Rate => {
             let shaping = [
                 input("algorithm", "Algorithm", ALGORITHMS, ""),
                 input("burst", "Burst", Number, "the limit"),
@@ -82,11 +121,11 @@ pub(super) fn inputs(kind: &str) -> (Vec<Input>, Vec<Input>) {
                 vec![RESOURCE, input("limit", "Limit", Number, ""), input("per", "Per", Text, "1s"), SCOPE, SHADOW];
             (usual, [&shaping[..], &COUNTING].concat())
         }
-        "concurrency" => {
+        RuleForm::Concurrency => {
             let usual = vec![RESOURCE, input("limit", "Calls at once", Number, ""), SCOPE, SHADOW];
             (usual, [&[input("queue", "Calls that may wait", Number, "0"), MAX_WAIT][..], &COUNTING].concat())
         }
-        "breaker" => (
+        RuleForm::Breaker => (
             vec![
                 RESOURCE,
                 input("error_ratio", "Open at error ratio", Number, "such as 0.5"),
@@ -106,10 +145,10 @@ pub(super) fn inputs(kind: &str) -> (Vec<Input>, Vec<Input>) {
                 VIA,
             ],
         ),
-        "timeout" => {
+        RuleForm::Timeout => {
             (vec![RESOURCE, input("after", "Give up after", Text, "such as 500ms"), SHADOW], vec![CALLER, VIA])
         }
-        "access" => {
+        RuleForm::Access => {
             let anonymous =
                 Choice(&[("", "Pass unless there is an allow list"), ("true", "Pass"), ("false", "Refuse")]);
             let lists = [("deny", "Refuse these callers"), ("allow", "Or pass only these")];
@@ -119,7 +158,7 @@ pub(super) fn inputs(kind: &str) -> (Vec<Input>, Vec<Input>) {
                 vec![input("allow_anonymous", "Calls that name no caller", anonymous, ""), VIA],
             )
         }
-        _ => {
+        RuleForm::Overload => {
             let [cpu, memory] = [("cpu", "Shed above CPU share"), ("memory", "Shed above memory share")]
                 .map(|(name, label)| input(name, label, Number, "0.8"));
             (vec![cpu, memory, input("cool_down", "Cool down", Text, "1s"), SHADOW], Vec::new())
@@ -187,13 +226,21 @@ mod tests {
     /// A field that the form lacked would be dropped by saving.
     #[test]
     fn a_form_has_every_field_of_its_kind() {
-        for (kind, _) in KINDS {
+        for form in RuleForm::ALL {
+            let kind = form.kind();
             let refusal = Rule::from_json(&json!({"kind": kind, "stray": 1})).expect_err("it has a stray field");
             let (_, known) = refusal.message.split_once(" rules have ").expect("it lists the fields");
-            let (usual, rest) = inputs(kind);
+            let (usual, rest) = inputs(form);
             let shown = usual.iter().chain(&rest).map(|input| input.name).chain(["kind", "scope"]);
             assert_eq!(shown.collect::<BTreeSet<_>>(), known.split(", ").collect(), "{kind}");
         }
+    }
+
+    #[test]
+    fn every_kind_is_offered() {
+        let refusal = Rule::from_json(&json!({})).expect_err("it has no kind");
+        let (_, kinds) = refusal.message.split_once(": ").expect("it lists the kinds");
+        assert_eq!(kinds.replace(" or ", ", "), RuleForm::ALL.map(RuleForm::kind).join(", "));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use floodwall_model::Problem;
 use floodwall_switches::{Content, Kind};
 use serde_json::{Map, Value};
 
-use super::catalogue::{Input, KINDS, inputs};
+use super::catalogue::{Input, RuleForm, inputs};
 use crate::pages::documents::{Editor, publishing};
 use crate::routing::Done;
 use crate::ui::{Html, Page, Tone, html, notice, tabs};
@@ -16,17 +16,20 @@ pub(in crate::pages) async fn ask(visit: Visit) -> Result<Page, Problem> {
     let editor = Editor::open(&visit, Kind::Rule)?;
     let content = editor.document.as_ref().and_then(|document| document.live.content.as_ref());
     let stored: Option<Value> = content.map(Content::parse).transpose()?;
-    let wanted = stored.as_ref().and_then(|rule| rule["kind"].as_str()).unwrap_or(visit.fields.text("kind"));
-    let (kind, _) = KINDS.into_iter().find(|(kind, _)| *kind == wanted).unwrap_or(KINDS[0]);
+    let chosen = match content.map(Content::parse::<Rule>).transpose()? {
+        Some(rule) => RuleForm::of(rule.kind()),
+        None => RuleForm::named(visit.fields.text("kind")).unwrap_or(RuleForm::Rate),
+    };
     let field = |input: Input| match &stored {
         Some(rule) => input.field(&input.write(&rule[input.name])),
         None => input.field(visit.fields.text(input.name)),
     };
-    let (usual, rest) = inputs(kind);
-    let form = editor.form(&visit, "Save the rule").hidden("kind", kind).fields(usual.into_iter().map(field));
+    let (usual, rest) = inputs(chosen);
+    let form = editor.form(&visit, "Save the rule").hidden("kind", chosen.kind()).fields(usual.into_iter().map(field));
     let form = publishing(form.fold("More settings", rest.into_iter().map(field)));
-    let kinds =
-        stored.is_none().then(|| tabs(KINDS.map(|(other, label)| (label, of_kind(&visit, other), other == kind))));
+    let kinds = stored
+        .is_none()
+        .then(|| tabs(RuleForm::ALL.map(|other| (other.label(), of_kind(&visit, &other.kind()), other == chosen))));
     Ok(Page::new("/rules", editor.title(), html![kinds, form]))
 }
 
@@ -39,7 +42,8 @@ fn of_kind(visit: &Visit, kind: &str) -> crate::ui::Url {
 
 fn body(visit: &Visit) -> Vec<u8> {
     let kind = visit.fields.text("kind");
-    let (usual, rest) = inputs(kind);
+    // An unknown kind is for the rule to refuse.
+    let (usual, rest) = RuleForm::named(kind).map(inputs).unwrap_or_default();
     let given = usual.into_iter().chain(rest).filter(|input| !visit.fields.text(input.name).trim().is_empty());
     let mut rule: Map<_, _> =
         given.map(|input| (input.name.into(), input.read(visit.fields.text(input.name)))).collect();
