@@ -201,7 +201,11 @@ impl Txn {
 
     /// Whether its loss must be noticed. One of deletes alone is left out, since it may change nothing.
     pub(crate) fn is_witnessed(&self) -> bool {
-        self.durability == Durability::BeforeReply && self.ops.iter().any(|op| matches!(op, Op::Put { .. }))
+        self.durability == Durability::BeforeReply && self.has_puts()
+    }
+
+    pub(crate) fn has_puts(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Put { .. }))
     }
 }
 

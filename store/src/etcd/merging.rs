@@ -34,13 +34,15 @@ impl Default for Merger {
 
 /// How many of `txns`, from the first on, can go together. The first always can.
 fn group_size<'a>(txns: impl Iterator<Item = &'a Txn>) -> usize {
-    let (mut taken, mut parts, mut bytes) = (HashSet::new(), 0, 0);
+    let (mut taken, mut parts, mut bytes, mut of_puts) = (HashSet::new(), 0, 0, None);
     let fitting = txns.enumerate().take_while(|(place, txn)| {
         let keys = || txn.guards.iter().map(Guard::key).chain(txn.ops.iter().map(Op::key));
         let is_apart = !keys().any(|key| taken.contains(key));
         taken.extend(keys());
         (parts, bytes) = (parts + txn.guards.len().max(txn.ops.len()), bytes + txn.bytes());
-        *place == 0 || (is_apart && parts <= Txn::MAX_PARTS && bytes <= MOST_BYTES)
+        // A full etcd refuses puts, and must still take deletes.
+        let is_alike = *of_puts.get_or_insert(txn.has_puts()) == txn.has_puts();
+        *place == 0 || (is_apart && is_alike && parts <= Txn::MAX_PARTS && bytes <= MOST_BYTES)
     });
     fitting.count()
 }
@@ -85,7 +87,7 @@ impl Etcd {
 }
 
 #[test]
-fn a_group_ends_at_a_shared_key_and_at_each_limit() {
+fn a_group_ends_at_a_shared_key_at_a_delete_and_at_each_limit() {
     use crate::Key;
 
     let key = |n| Key::new("a").join_number(n);
@@ -93,6 +95,7 @@ fn a_group_ends_at_a_shared_key_and_at_each_limit() {
     let guarded = Txn::new([Guard::Present(key(1))], put(3, 0).ops);
     assert_eq!(group_size([put(1, 0), put(2, 0), put(1, 0)].iter()), 2);
     assert_eq!(group_size([put(1, 0), put(2, 0), guarded].iter()), 2);
+    assert_eq!(group_size([put(1, 0), Txn::new([], [Op::Delete(key(2))])].iter()), 1);
     assert_eq!(group_size([put(1, MOST_BYTES), put(2, 0)].iter()), 1);
     assert_eq!(group_size(Vec::from_iter((0..200).map(|n| put(n, 0))).iter()), Txn::MAX_PARTS);
 }
