@@ -53,14 +53,8 @@ pub(super) fn replay<E: From<io::Error>>(
     let mut bytes = Vec::new();
     file.take(MOST_BYTES as u64).read_to_end(&mut bytes)?;
     let mut rest = &bytes[..];
-    while let Some(Record { follows, writes }) = take_record(&mut rest) {
-        let Some(mut writes) = writes.filter(|_| follows >= revision) else { continue };
-        // Only the last record can be torn. One that was written after it shows that it had been acknowledged.
-        if follows > revision {
-            return Err(io::Error::other(format!(
-                "{FILE} has lost the writes after revision {revision}; restore a backup, or move that file aside to go on without them"
-            )).into());
-        }
+    while let Some(mut writes) = record(rest, |follows| follows == revision) {
+        rest = &rest[HEAD + writes.len()..];
         while !writes.is_empty() {
             let write: Write;
             (write, writes) = postcard::take_from_bytes(writes).map_err(io::Error::other)?;
@@ -73,23 +67,20 @@ pub(super) fn replay<E: From<io::Error>>(
             redo(op, revision, Duration::from_millis(write.ttl_ms))?;
         }
     }
+    // Only the last record can be torn. One that was written after it shows that it had been acknowledged.
+    if (0..rest.len()).any(|at| record(&rest[at..], |follows| follows > revision).is_some()) {
+        let advice = "move the data folder aside, and restore a backup";
+        return Err(io::Error::other(format!("{FILE} is damaged, and has lost acknowledged writes; {advice}")).into());
+    }
     Ok(revision)
 }
 
-struct Record<'a> {
-    follows: Revision,
-    /// Absent if the checksum fails.
-    writes: Option<&'a [u8]>,
-}
-
-fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+/// The writes of the record at the start of `bytes`, if it is whole and follows a revision that `is_wanted`.
+fn record(mut bytes: &[u8], is_wanted: impl Fn(Revision) -> bool) -> Option<&[u8]> {
     let mut number = || Some(u64::from_le_bytes(*bytes.split_off(..8)?.as_array()?));
     let (follows, length, checksum) = (number()?, number()?, number()?);
-    let writes = bytes.split_off(..usize::try_from(length).ok().filter(|length| *length > 0)?)?;
-    Some(Record {
-        follows: Revision(follows),
-        writes: (xxh3_64_with_seed(writes, follows) == checksum).then_some(writes),
-    })
+    let writes = bytes.get(..usize::try_from(length).ok()?)?;
+    (length > 0 && is_wanted(Revision(follows)) && xxh3_64_with_seed(writes, follows) == checksum).then_some(writes)
 }
 
 impl Journal {
@@ -198,8 +189,11 @@ mod tests {
     #[test]
     fn damage_before_a_whole_record_is_an_error() {
         let Journal { file, end, .. } = with_three_records();
-        flip(&file, end / 2);
-        assert_eq!(replayed(&file, 10), None);
+        for at in 0..end / 3 * 2 {
+            flip(&file, at);
+            assert_eq!(replayed(&file, 10), None, "changed at {at}");
+            flip(&file, at);
+        }
     }
 
     #[test]
