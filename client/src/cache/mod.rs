@@ -137,7 +137,7 @@ impl Cache {
             }
             let mut unlisted = shared.unlisted.lock();
             if let Some(servers) = &*unlisted {
-                replace(&path.with_file_name(SERVERS_FILE), servers.as_bytes())?;
+                usual::list(&path.with_file_name(SERVERS_FILE), servers)?;
                 *unlisted = None;
             }
             Ok::<_, io::Error>(written)

@@ -4,18 +4,24 @@
 //! written with, and a client whose list shares one of them takes it over.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{SERVERS_FILE, STORE_ID_FILE};
+use super::{SERVERS_FILE, STORE_ID_FILE, replace};
 
 /// `urls` as a cache lists them: one on each line, the same in whatever order and spelling they come.
 pub(super) fn listing(urls: &[&str]) -> String {
     let urls: BTreeSet<_> = urls.iter().map(|url| url.trim_end_matches('/').to_ascii_lowercase()).collect();
     urls.into_iter().map(|url| url + "\n").collect()
+}
+
+/// Lists `servers` in `file`, unless it has them all: other processes may know the cluster by the rest.
+pub(super) fn list(file: &Path, servers: &str) -> io::Result<()> {
+    let has_all = |listed: String| servers.lines().all(|own| listed.lines().any(|url| url == own));
+    if fs::read_to_string(file).is_ok_and(has_all) { Ok(()) } else { replace(file, servers.as_bytes()) }
 }
 
 struct Found {
@@ -44,7 +50,15 @@ pub(super) fn folder(root: &Path, application: &str, servers: &str) -> PathBuf {
     let meant = related.iter().find(|found| found.servers == servers).or(of_one_store);
     match meant.and_then(|meant| related.iter().find(|found| found.store_id == meant.store_id)) {
         Some(newest) => newest.folder.clone(),
-        None => root.join(format!("{:016x}", xxh3_64(servers.as_bytes()))).join(application),
+        None => {
+            // The folder that this list once made may have moved on with its cluster.
+            let named =
+                |seed| root.join(format!("{:016x}", xxh3_64_with_seed(servers.as_bytes(), seed))).join(application);
+            (0..)
+                .map(named)
+                .find(|folder| Found::read(folder.clone()).is_none())
+                .expect("there are more names than folders")
+        }
     }
 }
 
@@ -65,7 +79,9 @@ mod tests {
             cache.save("kind", "name", store_id.to_owned()).await;
         };
         let found = async |servers: &[&str]| open("shop", servers).await.load::<String>("kind", "name").await;
-        run(&["http://a", "http://b"], "live").await;
+        for servers in [&["http://a"][..], &["http://a", "http://b"], &["http://a"]] {
+            run(servers, "live").await;
+        }
         run(&["http://t"], "test").await;
 
         for servers in [&["http://a", "http://b", "http://c"][..], &["http://b"], &["http://c", "http://A/"]] {
