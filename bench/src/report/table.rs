@@ -32,7 +32,8 @@ pub(super) fn render(outcomes: &[Outcome]) -> String {
     let rows = outcomes.iter().filter_map(|outcome| outcome.row.as_ref().ok());
     let verdicts: Vec<_> = rows.flat_map(|row| row.doors().filter_map(|door| row.verdict(door))).collect();
     let met = verdicts.iter().filter(|verdict| verdict.is_met()).count();
-    lines.push(format!("\n{met} of {} goals are met.\n", verdicts.len()));
+    let failed = outcomes.iter().filter(|outcome| outcome.row.is_err()).count();
+    lines.push(format!("\n{met} of {} goals are met, and {failed} rows could not be measured.\n", verdicts.len()));
     lines.extend(notes.iter().zip(1..).map(|(note, place)| format!("{place}. {note}")));
     lines.join("\n").trim_end().into()
 }
