@@ -253,7 +253,12 @@ pub type Changes = BoxStream<'static, Result<Vec<Change>, Error>>;
 /// Reads keys at one revision. If that is forgotten meanwhile, it gives [`Error::Compacted`].
 #[async_trait]
 pub(crate) trait Reader: Send + Sync {
-    async fn get(&self, key: &Key) -> Result<Option<Entry>, Error>;
+    /// The entry of each of at most [`Txn::MAX_PARTS`] keys, in order.
+    async fn get_all(&self, keys: Vec<Key>) -> Result<Vec<Option<Entry>>, Error>;
+
+    async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
+        Ok(self.get_all(vec![key.clone()]).await?.pop().flatten())
+    }
 
     async fn range(&self, range: &Range) -> Result<Page, Error>;
 }

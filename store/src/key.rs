@@ -26,12 +26,10 @@ impl Key {
     pub fn join(mut self, part: &str) -> Self {
         self.0.reserve(part.len() + 1);
         self.0.push('/');
-        for character in part.chars() {
-            match character {
-                '/' => self.0.push_str("%2F"),
-                '%' => self.0.push_str("%25"),
-                other => self.0.push(other),
-            }
+        if part.bytes().any(|byte| matches!(byte, b'/' | b'%')) {
+            self.0.push_str(&part.replace('%', "%25").replace('/', "%2F"));
+        } else {
+            self.0.push_str(part);
         }
         self
     }

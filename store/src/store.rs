@@ -63,6 +63,15 @@ impl Store {
         self.backend.latest().await?.get(key).await
     }
 
+    /// Reads several keys at once, and gives the entry of each in order.
+    pub async fn get_all(&self, keys: &[Key]) -> Result<Vec<Option<Entry>>, Error> {
+        let (reader, mut entries) = (self.backend.latest().await?, Vec::with_capacity(keys.len()));
+        for keys in keys.chunks(Txn::MAX_PARTS) {
+            entries.extend(reader.get_all(keys.to_vec()).await?);
+        }
+        Ok(entries)
+    }
+
     /// The store as it is now, for several reads that must agree. Do not keep it for long.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
         let (revision, reader) = self.backend.pinned().await?;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Problem, ProblemKind, Revision};
-use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use crate::content::off_runtime;
@@ -57,8 +56,8 @@ impl Documents {
         }
         let older = document.kept.iter().rev().filter(|(_, revision)| before.is_none_or(|before| *revision < before));
         // Two more, since the last one's predecessor may be a staged version.
-        let reads: Vec<_> = older.take(limit + 2).map(|(id, _)| self.read(address, *id)).collect();
-        let versions: Vec<_> = try_join_all(reads).await?.into_iter().flatten().collect();
+        let ids: Vec<_> = older.take(limit + 2).map(|(id, _)| *id).collect();
+        let versions = self.read(address, &ids).await?;
         let is_whole = document.kept.len() < crate::batch::KEPT_VERSIONS;
         off_runtime(move || {
             let items = (0..versions.len().min(limit)).map(|at| entry(&versions[at..], is_whole)).collect();
@@ -87,19 +86,28 @@ impl Documents {
             |document: &Document| document.kept.iter().find(|(_, written)| *written == revision).map(|(id, _)| *id);
         let missing = || not_kept(address, &format!("revision {revision}"));
         let id = find(&self.current(address)).ok_or_else(missing)?;
-        self.read(address, id).await?.ok_or_else(missing)
+        self.read(address, &[id]).await?.pop().ok_or_else(missing)
     }
 
     pub(crate) async fn read_content(&self, address: &Address, id: VersionId) -> Result<Option<Content>, Problem> {
         if id == VersionId::NONE {
             return Ok(None);
         }
-        Ok(self.read(address, id).await?.ok_or_else(|| not_kept(address, "the version to go back to"))?.0.content)
+        Ok(self
+            .read(address, &[id])
+            .await?
+            .pop()
+            .ok_or_else(|| not_kept(address, "the version to go back to"))?
+            .0
+            .content)
     }
 
-    async fn read(&self, address: &Address, id: VersionId) -> Result<Option<(Version, Note)>, Problem> {
-        let entry = self.mirror.store().get(&keys::version(address, id)).await?;
-        Ok(entry.map(|entry| Version::unpack(address.kind, &address.name, id, &entry)).transpose()?)
+    /// Those of the versions that are still kept.
+    async fn read(&self, address: &Address, ids: &[VersionId]) -> Result<Vec<(Version, Note)>, Problem> {
+        let keys: Vec<_> = ids.iter().map(|id| keys::version(address, *id)).collect();
+        let found = ids.iter().zip(self.mirror.store().get_all(&keys).await?);
+        let unpacked = found.filter_map(|(id, entry)| Some(Version::unpack(address.kind, &address.name, *id, &entry?)));
+        Ok(unpacked.collect::<Result<_, _>>()?)
     }
 }
 

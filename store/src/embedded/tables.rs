@@ -124,9 +124,9 @@ fn page(table: &ReadOnlyTable<Path, Row>, range: &Range) -> redb::Result<Page> {
 
 #[async_trait]
 impl Reader for Committed {
-    async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
-        let (table, key) = (self.0.clone(), key.clone());
-        off_thread(move || get(&*table, &key).map_err(Error::unavailable)).await
+    async fn get_all(&self, keys: Vec<Key>) -> Result<Vec<Option<Entry>>, Error> {
+        let table = self.0.clone();
+        off_thread(move || keys.iter().map(|key| get(&*table, key).map_err(Error::unavailable)).collect()).await
     }
 
     async fn range(&self, range: &Range) -> Result<Page, Error> {

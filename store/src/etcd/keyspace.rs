@@ -84,15 +84,20 @@ impl Keyspace {
             .or_else(reads.collect::<Vec<_>>())
     }
 
+    /// What each read of a transaction has found.
+    pub(super) fn entries(&self, reply: &TxnResponse) -> Vec<Option<Entry>> {
+        let found = reply.op_responses().into_iter().map(|result| match result {
+            TxnOpResponse::Get(mut found) => found.take_kvs().pop().map(|stored| self.entry(stored.0)),
+            _ => None,
+        });
+        found.collect()
+    }
+
     pub(super) fn outcome(&self, reply: &TxnResponse) -> Outcome {
-        let mut results = reply.op_responses().into_iter();
+        let deleted_nothing = |result: &_| matches!(result, TxnOpResponse::Delete(delete) if delete.deleted() == 0);
         if !reply.succeeded() {
-            let found = results.map(|result| match result {
-                TxnOpResponse::Get(mut found) => found.take_kvs().pop().map(|stored| self.entry(stored.0)),
-                _ => None,
-            });
-            Outcome::Refused(found.collect())
-        } else if results.all(|result| matches!(result, TxnOpResponse::Delete(delete) if delete.deleted() == 0)) {
+            Outcome::Refused(self.entries(reply))
+        } else if reply.op_responses().iter().all(deleted_nothing) {
             Outcome::Unchanged
         } else {
             Outcome::Written(self.public(revision_of(reply.header()).0.cast_signed()))

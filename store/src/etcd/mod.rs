@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{GetOptions, GetResponse, SortOrder, SortTarget};
+use etcd_client::{GetOptions, GetResponse, SortOrder, SortTarget, TxnOp};
 use floodwall_model::Revision;
 use parking_lot::Mutex;
 
@@ -97,6 +97,16 @@ impl Etcd {
 
 #[async_trait]
 impl Reader for At {
+    async fn get_all(&self, keys: Vec<Key>) -> Result<Vec<Option<Entry>>, Error> {
+        let options = GetOptions::new().with_revision(self.revision);
+        let reads: Vec<_> =
+            keys.iter().map(|key| TxnOp::get(self.keyspace.path(key.as_str()), Some(options.clone()))).collect();
+        let request = &etcd_client::Txn::new().and_then(reads);
+        let read = |member: Arc<Member>| async move { member.kv().txn(request.clone()).await };
+        Ok(self.keyspace.entries(&self.etcd.0.members.call(Repeat::Freely, read).await?))
+    }
+
+    /// No transaction, since etcd 3.4 may refuse any once it is past its quota, and a server must still start.
     async fn get(&self, key: &Key) -> Result<Option<Entry>, Error> {
         let mut found =
             self.etcd.read(self.keyspace.path(key.as_str()), GetOptions::new().with_revision(self.revision)).await?;

@@ -102,6 +102,9 @@ async fn transactions_that_may_share_a_revision_keep_their_own_outcomes(backing:
         revisions.push(store.get(&key(&n.to_string())).await.unwrap().unwrap().modified);
         assert_eq!(outcome, Ok(Outcome::Written(revisions[n])));
     }
+    let entries = store.get_all(&Vec::from_iter((0..=300).map(|n| key(&n.to_string())))).await.unwrap();
+    let read_at_once = entries.into_iter().map(|entry| entry.map(|entry| entry.modified));
+    assert!(read_at_once.eq(revisions.iter().copied().map(Some).chain([None])));
     revisions.dedup();
     assert_eq!(revisions.len() < 300, is_shared);
 
