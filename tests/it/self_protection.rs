@@ -7,8 +7,11 @@ use tokio::net::TcpStream;
 
 use crate::{launch, start};
 
-async fn connect(url: &str) -> TcpStream {
-    TcpStream::connect(url.trim_start_matches("http://")).await.unwrap()
+async fn say(url: &str, words: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+    // One past the limit may be closed already.
+    drop(socket.write_all(words.as_bytes()).await);
+    socket
 }
 
 async fn is_closed(mut socket: TcpStream) -> bool {
@@ -18,15 +21,25 @@ async fn is_closed(mut socket: TcpStream) -> bool {
 #[tokio::test]
 async fn peers_that_say_nothing_lose_their_connection_and_block_nobody_for_long() {
     let server = launch(&Backing::Embedded).env("FLOODWALL_MAX_CONNECTIONS", "3").start().await;
-    let (silent, mut halfway, mut preface) =
-        (connect(&server.url).await, connect(&server.url).await, connect(&server.url).await);
-    halfway.write_all(b"GET /readyz HTTP/1.1\r\nHost:").await.unwrap();
-    preface.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
-    let probe = async || server.admin.request(Method::GET, "//readyz").send().await;
-    eventually("a fourth is refused", async || probe().await.is_err()).await;
+    let is_served = async || {
+        let (mut socket, mut reply) = (say(&server.url, "GET /readyz HTTP/1.0\r\n\r\n").await, String::new());
+        socket.read_to_string(&mut reply).await.is_ok() && reply.contains(" 200 ")
+    };
+    // The connection that waited for the start may take a place at first.
+    let mut quiet = Vec::new();
+    eventually("a fourth is refused", async || {
+        quiet.clear();
+        for words in ["", "GET /readyz HTTP/1.1\r\nHost:", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"] {
+            quiet.push(say(&server.url, words).await);
+        }
+        !is_served().await
+    })
+    .await;
 
-    assert!(is_closed(silent).await && is_closed(halfway).await && is_closed(preface).await);
-    eventually("there is room again", async || probe().await.is_ok()).await;
+    for socket in quiet {
+        assert!(is_closed(socket).await);
+    }
+    eventually("there is room again", is_served).await;
     assert!(server.admin.metric("floodwall_refused_connections_total").await >= 1.0);
 }
 

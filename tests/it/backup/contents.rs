@@ -35,7 +35,7 @@ const PATHS: [&str; 22] = [
     "/stock/shoes/barred",
 ];
 /// What a restore changes on purpose, and what depends on who is running.
-const NOT_KEPT: [&str; 4] = ["revision", "frozen", "last_read", "last_exercised"];
+const NOT_KEPT: [&str; 5] = ["revision", "revert_to", "frozen", "last_read", "last_exercised"];
 
 pub(super) type Replies = BTreeMap<String, Value>;
 
