@@ -8,7 +8,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Name, Problem, ProblemKind, Revision};
-use floodwall_store::{Durability, Error, Guard, LeaseId, Op, Txn};
+use floodwall_store::{Error, Guard, LeaseId, Op, Txn};
 
 use crate::room::contended;
 use crate::sessions::new_session;
@@ -27,7 +27,6 @@ const LEFT_TO_RUN_OUT: Duration = Duration::from_secs(60);
 struct Earlier {
     alive: Option<Alive>,
     same_ttl: bool,
-    /// Empty if there is no registration.
     session: CompactString,
     has_verdict: bool,
     /// Whether that verdict is about the same address and probe.
@@ -126,9 +125,6 @@ impl Registry {
         // A registration that is about to be refused must not renew its successor's lease.
         let may_replace = sessions.is_none_or(|sessions| sessions.contains(&earlier.session.as_str()));
         let mut kept = self.renewed(earlier.alive.filter(|_| earlier.same_ttl && may_replace)).await?;
-        // A client restores a lost registration after a 404, which it does not get if an earlier one comes back.
-        let is_restorable = record.durable.is_none() && earlier.session.is_empty();
-        let durability = if is_restorable { Durability::Soon } else { Durability::BeforeReply };
         // Of durable namesakes, the one with the later revision stays.
         let may_share_revision = record.durable.is_none();
         loop {
@@ -154,7 +150,8 @@ impl Registry {
             ops.push(Op::put_json(path.record_key(), &record, None));
             ops.extend(liveness.into_iter().chain(earlier.verdict(path, &record, status)));
             let guards = Vec::from_iter(kept.map(|kept| Guard::Modified(path.alive_key(), kept.written)));
-            let txn = Txn { durability, may_share_revision, ..Txn::new(guards, ops) };
+            // On disk before the reply: its client would restore a lost one, but callers would drop it meanwhile.
+            let txn = Txn { may_share_revision, ..Txn::new(guards, ops) };
             match self.commit_over(path, sessions, txn).await? {
                 Claim::Granted(Some(revision)) => {
                     self.end_lease(earlier.alive.filter(|_| kept.is_none()).map(|alive| alive.lease)).await;

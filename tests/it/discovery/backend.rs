@@ -111,6 +111,8 @@ impl Load {
                 let mut results = Vec::new();
                 while !stop.load(Relaxed) {
                     results.extend([post(&http).await, check(&channel).await.map_err(|status| status.to_string())]);
+                    // Calls that fail at once never yield, which would hang the test instead of failing it.
+                    tokio::task::yield_now().await;
                 }
                 results
             });
