@@ -4,7 +4,7 @@
 # Servers are unpacked below target/tools rather than installed, so that no package starts a service of its own.
 
 tools=$PWD/target/tools
-export PATH=$PATH:$tools/bin:$tools/debian/usr/bin:$tools/debian/usr/sbin:$tools/conda/bin
+export PATH=$tools/bin:$PATH:$tools/debian/usr/bin:$tools/debian/usr/sbin:$tools/conda/bin
 
 has() { command -v "$1" >/dev/null; }
 
@@ -38,6 +38,13 @@ from_conda() {
     local verb=install
     [ -d "$tools/conda/conda-meta" ] || verb=create
     micromamba "$verb" -y -q -p "$tools/conda" -c conda-forge "$2" || exit
+}
+
+# Builds the etcd release that tests/etcd/go.mod names. Debian's and conda-forge's are out of support.
+build_etcd() {
+    [ "$tools/bin/etcd" -nt tests/etcd/go.sum ] && return
+    from_conda go go || { echo "Please put go, or micromamba, on PATH: etcd is built with it." >&2; exit 1; }
+    CGO_ENABLED=0 go build -C tests/etcd -o "$tools/bin/etcd" go.etcd.io/etcd/server/v3
 }
 
 # from_pypi REQUIREMENTS. Makes `python3` that of an environment which has them.
