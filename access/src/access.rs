@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
-use floodwall_model::{Problem, ProblemKind};
+use floodwall_model::{Problem, ProblemKind, clock};
 use floodwall_store::{Mirror, View};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -39,7 +38,7 @@ impl Access {
     pub async fn authenticate(&self, secret: &str, request_id: RequestId) -> Result<Caller, Problem> {
         let hash = Hash::of(secret);
         let look = |known: &Known| {
-            known.grants.get(&hash).filter(|held| !held.has_expired(Utc::now)).map(|held| held.grant.clone())
+            known.grants.get(&hash).filter(|held| !held.has_expired(clock::now)).map(|held| held.grant.clone())
         };
         let unknown =
             || Problem::new(ProblemKind::Unauthenticated, "the token is unknown, has expired or has been revoked");
@@ -68,7 +67,7 @@ impl Access {
     /// Ends the streams and sign-ins of tokens as they expire, until `stop`.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         while stop.run_until_cancelled(sleep(END_EXPIRED_EVERY)).await.is_some() {
-            self.credentials.follow_expiry(Utc::now());
+            self.credentials.follow_expiry(clock::now());
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-use floodwall_model::{Problem, ProblemKind};
+use floodwall_model::{Problem, ProblemKind, clock};
 use floodwall_store::{Guard, Op, Outcome, Txn};
 
 use crate::credentials::{Hash, Pass, SIGN_INS};
@@ -31,7 +30,7 @@ impl Access {
     /// Uses up a code from [`Self::create_link_code`].
     pub async fn sign_in_by_link(&self, code: &str) -> Result<Secret, Problem> {
         let link = self.mirror.store().get(&Hash::of(code).key_under(LINKS)).await?.ok_or_else(used_link)?;
-        let pass = Some(link.json::<Pass>()?).filter(|pass| pass.expires > Utc::now()).ok_or_else(used_link)?;
+        let pass = Some(link.json::<Pass>()?).filter(|pass| pass.expires > clock::now()).ok_or_else(used_link)?;
         let use_up = Txn::new([Guard::Modified(link.key.clone(), link.modified)], [Op::Delete(link.key)]);
         self.start_sign_in(pass.token, use_up).await
     }
@@ -41,7 +40,7 @@ impl Access {
         let key = Hash::of(secret).key_under(SIGN_INS);
         let live = self.find(|known| {
             let (pass, grant) = known.sign_ins.get(&key)?;
-            (pass.expires > Utc::now() && !grant.revoked.is_cancelled()).then(|| grant.clone())
+            (pass.expires > clock::now() && !grant.revoked.is_cancelled()).then(|| grant.clone())
         });
         Some(Caller { grant: live.await?, request_id })
     }
@@ -72,7 +71,7 @@ impl Access {
         mut txn: Txn,
     ) -> Result<Secret, Problem> {
         let (secret, lease) = (Secret::generate(), self.mirror.store().grant(lasts).await?);
-        let pass = Pass { token, expires: Utc::now() + lasts };
+        let pass = Pass { token, expires: clock::now() + lasts };
         txn.ops.push(Op::put_json(Hash::of(secret.reveal()).key_under(under), &pass, Some(lease.id)));
         match self.mirror.commit(txn).await? {
             Outcome::Refused(_) => Err(used_link()),

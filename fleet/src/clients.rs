@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chrono::{DateTime, Utc};
-use floodwall_model::{ClientInfo, Namespace, Problem, ProblemKind};
+use floodwall_model::{ClientInfo, Namespace, Problem, ProblemKind, clock};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -72,7 +72,7 @@ impl Clients {
             return Err(Problem::new(ProblemKind::Exhausted, format!("a server takes at most {MOST_CLIENTS} clients")));
         }
         let ticket = self.present.last_ticket.fetch_add(1, Ordering::Relaxed);
-        clients.insert(ticket, (namespace, ConnectedClient { client, since: Utc::now() }));
+        clients.insert(ticket, (namespace, ConnectedClient { client, since: clock::now() }));
         self.present.count.inc();
         Ok(Attendance { present: self.present.clone(), ticket })
     }

@@ -24,15 +24,20 @@ pub struct Clock {
 
 #[derive(Clone, Debug)]
 enum Source {
-    System { counter: quanta::Clock, origin: u64 },
+    System { counter: quanta::Clock, origin: u64, unix_time: fn() -> Duration },
     Manual(Arc<AtomicU64>),
 }
 
 impl Clock {
     /// Real time.
     pub fn system() -> Self {
+        Self::dated_by(|| UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    /// Real time, with `unix_time` in place of the wall clock.
+    pub fn dated_by(unix_time: fn() -> Duration) -> Self {
         let counter = quanta::Clock::new();
-        Self { source: Source::System { origin: counter.raw(), counter }, unix_origin: wall_time() }
+        Self { source: Source::System { origin: counter.raw(), counter, unix_time }, unix_origin: nanos(unix_time()) }
     }
 
     /// A clock for tests, which starts at the Unix epoch and moves only by [`Clock::advance`].
@@ -55,7 +60,7 @@ impl Clock {
     #[inline]
     pub(crate) fn now(&self) -> u64 {
         match &self.source {
-            Source::System { counter, origin } => counter.delta_as_nanos(*origin, counter.raw()),
+            Source::System { counter, origin, .. } => counter.delta_as_nanos(*origin, counter.raw()),
             Source::Manual(now) => now.load(Relaxed),
         }
     }
@@ -68,14 +73,12 @@ impl Clock {
     /// The whole seconds by which the wall clock has since been stepped, or has drifted.
     pub(crate) fn wall_shift(&self) -> i64 {
         match self.source {
-            Source::System { .. } => (wall_time() as i64 - (self.unix_origin + self.now()) as i64) / SECOND as i64,
+            Source::System { unix_time, .. } => {
+                (nanos(unix_time()) as i64 - (self.unix_origin + self.now()) as i64) / SECOND as i64
+            }
             Source::Manual(_) => 0,
         }
     }
-}
-
-fn wall_time() -> u64 {
-    nanos(UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
 pub(crate) fn nanos(duration: Duration) -> u64 {

@@ -8,9 +8,8 @@ use floodwall_model::{Name, Problem, ProblemKind};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::clock::moment;
 use crate::sequencer::{Sequencer, Stall};
-use crate::time::between;
+use crate::time::{between, moment};
 use crate::{Clock, ClockSteps, Layout, Tag};
 
 /// The most IDs in one call, and the most seconds' worth at the layout's peak rate.
@@ -75,7 +74,7 @@ impl Issuer {
             reserved_for: self
                 .sequencer
                 .reserved_until()
-                .map_or(Duration::ZERO, |until| between(self.clock.now(), until)),
+                .map_or(Duration::ZERO, |until| between(self.clock.millis(), until)),
             clock: self.clock.observe(),
         }
     }
@@ -89,7 +88,7 @@ impl Issuer {
 
     #[cold]
     fn open_tick(&self, moment: u64, tag: Tag) -> Option<i64> {
-        self.sequencer.take_and_open(self.clock.now(), moment, tag).ok()
+        self.sequencer.take_and_open(self.clock.millis(), moment, tag).ok()
     }
 
     /// `count` IDs in rising order.
@@ -99,7 +98,7 @@ impl Issuer {
             return Err(Problem::invalid("count", format!("is {count}, and must be from 1 to {most}")));
         }
         let (mut ids, count) = (Vec::with_capacity(count as usize), count as usize);
-        if self.sequencer.fill(self.clock.now(), tag, &mut ids, count).is_err() {
+        if self.sequencer.fill(self.clock.millis(), tag, &mut ids, count).is_err() {
             // Boxed, so that the usual call does not carry its size.
             let filled = Box::pin(timeout(LONGEST_WAIT, self.fill_slowly(tag, &mut ids, count))).await;
             let filled = filled.unwrap_or_else(|_| Err(self.overrun()));
@@ -117,7 +116,7 @@ impl Issuer {
     }
 
     pub(crate) fn is_reserved(&self) -> bool {
-        let tick_start = self.layout.start_of(self.layout.tick_at(self.clock.now()));
+        let tick_start = self.layout.start_of(self.layout.tick_at(self.clock.millis()));
         self.sequencer.reserved_until().is_some_and(|until| until >= tick_start)
     }
 
@@ -126,7 +125,7 @@ impl Issuer {
         loop {
             // Subscribed first, so that a grant that comes after the stall is not missed.
             let trouble = self.trouble.subscribe();
-            match self.sequencer.fill(self.clock.now(), tag, ids, count) {
+            match self.sequencer.fill(self.clock.millis(), tag, ids, count) {
                 Ok(()) => return Ok(()),
                 Err(Stall::Ended) => return Err(self.layout.ended()),
                 Err(Stall::Unreserved) => {

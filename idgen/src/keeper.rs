@@ -56,8 +56,7 @@ impl Keeper<'_> {
     }
 
     async fn reserve(&mut self) -> Result<(), Problem> {
-        let Issuer { generator, clock, .. } = self.issuer;
-        clock.observe();
+        let generator = &self.issuer.generator;
         if let Some(Grant { machine, .. }) = self.grant {
             if let Some(extended) = self.reservations.extend(machine, &self.request_ahead()).await? {
                 self.accept(extended);
@@ -83,14 +82,14 @@ impl Keeper<'_> {
         let last_used = self.issuer.sequencer.seal();
         self.issuer.trouble.send_replace(Some(Problem::new(ProblemKind::Unavailable, "the issuer has been closed")));
         let Some(grant) = self.grant else { return Ok(()) };
-        let request = self.request(self.issuer.clock.now(), last_used.unwrap_or(grant.after));
+        let request = self.request(self.issuer.clock.millis(), last_used.unwrap_or(grant.after));
         self.reservations.release(grant.machine, &request).await
     }
 
     /// Asks for a whole window once a fifth of it is used, and until then only for what is held.
     fn request_ahead(&self) -> Request {
         let clock = &self.issuer.clock;
-        let (now, window) = (clock.now(), millis(clock.uptime().clamp(SHORTEST_WINDOW, LONGEST_WINDOW)));
+        let (now, window) = (clock.millis(), millis(clock.uptime().clamp(SHORTEST_WINDOW, LONGEST_WINDOW)));
         let ample = self.grant.map(|grant| grant.until).filter(|until| until - now > window * 4 / 5);
         self.request(now, ample.unwrap_or(now + window))
     }

@@ -6,7 +6,6 @@
 //! Time comes from a [`Clock`] and reservations from [`Reservations`], so that servers and the SDK run the
 //! same code. The `store` feature adds the side that keeps reservations.
 
-mod clock;
 mod issuer;
 mod keeper;
 mod layout;
@@ -19,7 +18,7 @@ mod stored;
 mod tests;
 mod time;
 
-pub use clock::{Clock, ClockSteps};
+pub use floodwall_model::clock::{Clock, ClockSteps};
 pub use issuer::{Figures, Issuer};
 pub use layout::{Decoded, Layout, Shape, Tag, as_text};
 pub use reservation::{Grant, IssuerKind, LONGEST_WINDOW, Request, Reservations};

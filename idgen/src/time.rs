@@ -23,3 +23,18 @@ pub(crate) fn date(time: Millis) -> DateTime<Utc> {
 pub(crate) fn date_text(time: Millis) -> String {
     date(time).to_rfc3339_opts(SecondsFormat::AutoSi, true)
 }
+
+/// A number that changes with the kernel's tick, every 1 to 10 ms. It costs a fraction of reading the time.
+#[inline]
+pub(crate) fn moment() -> u64 {
+    #[cfg(target_os = "linux")]
+    {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        (time.tv_sec << 30 | time.tv_nsec).cast_unsigned()
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+        millis(START.elapsed()).cast_unsigned()
+    }
+}

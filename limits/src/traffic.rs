@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Overview, Statistics, Timeline};
 use floodwall_guard::stats::Second;
-use floodwall_model::{Name, Namespace, Problem, ProblemKind};
+use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock};
 
 const MOST_SECONDS_IN_A_REPORT: usize = 2_000;
 
@@ -36,7 +35,7 @@ impl Traffic {
             let detail = format!("a report holds at most {MOST_SECONDS_IN_A_REPORT} seconds");
             return Err(Problem::new(ProblemKind::TooLarge, detail).in_field("seconds"));
         }
-        let behind = (Utc::now().timestamp_millis() as f64 / 1e3 - report.sent_at.as_secs_f64()).round() as i64;
+        let behind = (clock::unix_time().as_secs_f64() - report.sent_at.as_secs_f64()).round() as i64;
         for second in &mut report.seconds {
             second.time = second.time.saturating_add_signed(behind);
         }

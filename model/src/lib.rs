@@ -3,6 +3,7 @@
 mod address;
 mod alert;
 mod client;
+pub mod clock;
 #[cfg(feature = "documents")]
 pub mod documents;
 pub mod duration;

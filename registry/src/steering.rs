@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use floodwall_access::{Act, Caller, Reason, Role};
-use floodwall_model::{Instance, Problem, Revision};
+use floodwall_model::{Instance, Problem, Revision, clock};
 use floodwall_store::{Error, Guard, Op, Outcome, Txn};
 use serde::{Deserialize, Deserializer};
 use tokio::time::sleep;
@@ -81,7 +81,7 @@ impl Registry {
     pub(crate) async fn lapse_settings(&self) -> Infallible {
         loop {
             sleep(LOOK_EVERY).await;
-            if let Err(cause) = self.lapse_settings_at(Utc::now()).await {
+            if let Err(cause) = self.lapse_settings_at(clock::now()).await {
                 tracing::debug!(%cause, "cannot tidy the settings of instances that are gone");
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use floodwall_access::{Caller, Reason, Role};
-use floodwall_model::{Name, Problem};
+use floodwall_model::{Name, Problem, clock};
 use serde::{Deserialize, Serialize};
 
 use crate::document::Pending;
@@ -146,7 +146,7 @@ impl Documents {
         let exercised = clients.values().filter(|verdict| **verdict == DrillVerdict::Exercised).count();
         let detail = format!("the fallback ran on {exercised} of {} clients", clients.len());
         let result =
-            Drill { started: drill.started, until: Utc::now(), passed: Some(exercised == clients.len()), clients };
+            Drill { started: drill.started, until: clock::now(), passed: Some(exercised == clients.len()), clients };
         self.commit_one(caller, &document.address, reason, |batch, before| {
             if before.changed != document.changed {
                 return Err(none());

@@ -1,9 +1,8 @@
 //! Evaluating switches on the server, for callers with no SDK. They get the live version, never a staged one.
 
-use chrono::Utc;
 use floodwall_access::{Caller, Role};
 use floodwall_model::documents::Buckets;
-use floodwall_model::{DocumentName, Namespace, Problem};
+use floodwall_model::{DocumentName, Namespace, Problem, clock};
 
 use crate::{Address, Document, Documents, Kind, Percent, Switch, SwitchRead};
 
@@ -41,7 +40,7 @@ impl Documents {
         let found = evaluated(&document, key).transpose()?;
         if caller.role() >= Role::Service {
             let exercised = found.as_ref().filter(|found| found.degraded).map(|_| document.live.revision);
-            self.sightings.add(namespace, SwitchRead { name: name.clone(), exercised }, Utc::now());
+            self.sightings.add(namespace, SwitchRead { name: name.clone(), exercised }, clock::now());
         }
         Ok(found)
     }

@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use chrono::Utc;
 use floodwall_access::Caller;
-use floodwall_model::{ClientInfo, NodeName, Problem, Revision};
+use floodwall_model::{ClientInfo, NodeName, Problem, Revision, clock};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
@@ -112,7 +111,7 @@ impl Documents {
 
     /// The clients that follow `document`, by ID, and the servers that did not answer.
     pub(crate) async fn question_clients(&self, document: &Document) -> (Vec<(ClientProof, Witness)>, Vec<NodeName>) {
-        let staged_for = document.staged.as_ref().and_then(|staged| (Utc::now() - staged.time).to_std().ok());
+        let staged_for = document.staged.as_ref().and_then(|staged| (clock::now() - staged.time).to_std().ok());
         let question = WhoHas { address: document.address.clone(), calls_within: staged_for.unwrap_or_default() };
         let gathered = self.peers.gather(&question).await;
         let mut clients = Vec::new();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use floodwall_access::Caller;
 use floodwall_fleet::Servers;
-use floodwall_model::Problem;
+use floodwall_model::{Problem, clock};
 use floodwall_store::{Guard, Op, Txn};
 use futures_util::future::{join_all, join5};
 use futures_util::{StreamExt, stream};
@@ -46,10 +46,10 @@ impl Documents {
         // Each write is guarded by its document. Leading only saves the servers from racing each other.
         let leads = || servers.leadership().is_some();
         let jobs = join5(
-            every(MEET_DEADLINES_EVERY, "undo a timed change", || self.meet_deadlines(leads(), Utc::now())),
+            every(MEET_DEADLINES_EVERY, "undo a timed change", || self.meet_deadlines(leads(), clock::now())),
             every(ABORT_REJECTED_EVERY, "abort a rejected rollout", || self.abort_rejected()),
             every(JUDGE_ROLLOUTS_EVERY, "abort a rollout", || self.judge_rollouts(leads())),
-            every(FORGET_EVERY, "drop old history", || self.forget(leads(), Utc::now())),
+            every(FORGET_EVERY, "drop old history", || self.forget(leads(), clock::now())),
             every(TAKE_STOCK_EVERY, "store the usage of switches", || {
                 self.metrics.take_stock(&self.shelves.state.read());
                 self.save_usage(SAVED_EVERY)
@@ -136,7 +136,7 @@ mod tests {
         let documents = Documents::new(mirror.clone(), Audit::new(mirror.clone()), peers, metrics);
         tokio::spawn(Feed::load(mirror.clone(), vec![documents.view()]).await.unwrap().run(CancellationToken::new()));
 
-        let (caller, options, now) = (Caller::system(), WriteOptions::default(), Utc::now());
+        let (caller, options, now) = (Caller::system(), WriteOptions::default(), clock::now());
         let [kept, deleted] =
             ["kept", "deleted"].map(|name| Address::new(&Default::default(), Kind::Config, &name.parse().unwrap()));
         for address in [&kept, &deleted] {

@@ -4,6 +4,7 @@
 mod access;
 mod backup;
 mod bridges;
+mod clocks;
 mod dashboard;
 mod discovery;
 mod documents;

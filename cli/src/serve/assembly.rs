@@ -89,6 +89,7 @@ impl Assembly {
         floodwall_api::backup::mount(&mut self.doors, mirror.store().clone(), audit.clone());
         floodwall_api::access::mount(&mut self.doors, access.clone(), audit.clone());
 
+        features::clock::add(&mut self);
         let ids = features::ids::add(&mut self, &options.ids);
         let registry = features::registry::add(&mut self);
         let documents = features::documents::add(&mut self);

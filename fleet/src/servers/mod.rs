@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use floodwall_model::{NodeName, Revision, random_hex};
+use floodwall_model::{NodeName, Revision, clock, random_hex};
 use floodwall_store::{Durability, Error, Guard, Health, Key, LeaseId, Mirror, Op, Range, Store, Txn};
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::gauge::Gauge;
@@ -22,7 +22,8 @@ use tokio_util::task::TaskTracker;
 use self::owners::Appointments;
 pub(crate) use self::owners::no_owner;
 pub use self::owners::{Subject, Tenure};
-use self::roster::{Member, Roster};
+pub(crate) use self::roster::Member;
+use self::roster::Roster;
 use crate::Ask;
 
 const SERVERS: &str = "fleet/servers";
@@ -109,7 +110,7 @@ impl Servers {
         Arc::new(Self {
             mirror,
             key: Key::new(SERVERS).join(&random_hex::<8>()),
-            me: Record { node, address: address.into(), version, started: Utc::now(), secret: random_hex::<24>() },
+            me: Record { node, address: address.into(), version, started: clock::now(), secret: random_hex::<24>() },
             place: RwLock::default(),
             roster: RwLock::default(),
             appointments: Mutex::default(),
@@ -192,6 +193,14 @@ impl Servers {
             .filter(|(key, _)| **key != self.key)
             .map(|(_, member)| member.clone())
             .collect()
+    }
+
+    /// The servers that joined before this one, but for itself before a crash.
+    pub(crate) fn seniors(&self) -> Vec<Arc<Member>> {
+        let joined = self.roster.read().members.get(&self.key).map(|member| member.joined);
+        let mut others = self.others();
+        others.retain(|other| joined.is_none_or(|own| other.joined <= own) && other.record.address.url != self.url());
+        others
     }
 
     /// Makes this server known to the others.

@@ -10,8 +10,8 @@ mod series;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
 use floodwall_guard::stats::{Second, Stats};
+use floodwall_model::clock::unix_time;
 use floodwall_model::{Name, Namespace, Problem};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -95,10 +95,6 @@ impl Statistics {
             self.history.lock().forget(unix_time().as_secs());
         }
     }
-}
-
-fn unix_time() -> Duration {
-    Duration::from_millis(Utc::now().timestamp_millis().try_into().unwrap_or_default())
 }
 
 /// The end of the last second that all clients have had time to report.

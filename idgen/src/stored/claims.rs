@@ -86,7 +86,7 @@ impl Claims {
 #[async_trait]
 impl Reservations for Claims {
     async fn claim(&self, request: &Request) -> Result<Grant, Problem> {
-        let (until, mut lease) = (reach(request, self.clock.now())?, None);
+        let (until, mut lease) = (reach(request, self.clock.millis())?, None);
         for _ in 0..MOST_TRIES {
             let mut plan = self.ledger.books.read().claim(request, until)?;
             if lease.is_none() {
@@ -103,7 +103,7 @@ impl Reservations for Claims {
     }
 
     async fn extend(&self, machine: u32, request: &Request) -> Result<Option<Grant>, Problem> {
-        let until = reach(request, self.clock.now())?;
+        let until = reach(request, self.clock.millis())?;
         for _ in 0..MOST_TRIES {
             let Some(mut plan) = self.held(machine, request).await? else { return Ok(None) };
             if !self.renewed(plan.lease).await? {
@@ -125,7 +125,7 @@ impl Reservations for Claims {
             let reservation = &mut plan.reservation;
             reservation.until = request.until.min(reservation.until).max(reservation.after);
             // A burst may have run ahead of the clock, and the node's next start is to be above that too.
-            let reported = request.now.max(reservation.until).min(self.clock.now() + millis(LONGEST_WINDOW));
+            let reported = request.now.max(reservation.until).min(self.clock.millis() + millis(LONGEST_WINDOW));
             (reservation.holder, plan.lease) = (None, None);
             if self.store.write(plan.txn(request, reported)).await? {
                 return Ok(());

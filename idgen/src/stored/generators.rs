@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use floodwall_model::{Name, NodeName, Problem, ProblemKind};
+use floodwall_model::{Name, NodeName, Problem, ProblemKind, clock};
 use floodwall_store::{Guard, Health, Mirror, Op, Txn, View};
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
@@ -15,7 +15,7 @@ use super::health::Metrics;
 use super::records::Place;
 use super::{ClockReport, Generator, Machines};
 use crate::time::date;
-use crate::{Clock, DEFAULT_GENERATOR, Issuer, IssuerKind, Layout, LayoutSpec, Preset, Reservations};
+use crate::{DEFAULT_GENERATOR, Issuer, IssuerKind, Layout, LayoutSpec, Preset, Reservations};
 
 const MOST_GENERATORS: usize = 1000;
 
@@ -32,8 +32,11 @@ pub struct Generators {
 impl Generators {
     /// Knows no generator until its [`Self::view`] is loaded.
     pub fn new(mirror: Mirror, node: NodeName, metrics: &mut Registry) -> Arc<Self> {
-        let claims =
-            Arc::new(Claims { ledger: Arc::default(), store: Box::new(mirror.clone()), clock: Clock::system() });
+        let claims = Arc::new(Claims {
+            ledger: Arc::default(),
+            store: Box::new(mirror.clone()),
+            clock: clock::server().clone(),
+        });
         let (issuers, keepers, stop_keepers) = Default::default();
         let generators = Arc::new(Self { mirror, node, claims, issuers, keepers, stop_keepers });
         metrics.register_collector(Box::new(Metrics(generators.clone())));
@@ -47,14 +50,21 @@ impl Generators {
 
     /// Makes the default generator on a new store, and claims a machine ID of it. Fails if the store has
     /// another layout than `wanted`; a claim that is refused only refuses IDs.
+    ///
+    /// It anchors the server's clock, unless the store shows that clock to be wrong.
     pub async fn start(&self, wanted: Option<&LayoutSpec>) -> Result<(), Problem> {
         let name = Name::new(DEFAULT_GENERATOR)?;
         if self.known_layout(&name).is_err() {
-            let layout = wanted.map_or(Ok(Preset::Default.layout()), |spec| spec.resolve(self.claims.clock.now()))?;
+            let layout =
+                wanted.map_or(Ok(Preset::Default.layout()), |spec| spec.resolve(self.claims.clock.millis()))?;
             self.claims.store.write(creation(&name, &layout)).await?;
         }
         if let Some(spec) = wanted {
             self.confirm(&name, spec).await?;
+        }
+        let (layout, now) = (self.layout(&name).await?, self.claims.clock.millis());
+        if self.claims.ledger.books.read().check_clock(&name, &layout, &self.node, now).is_ok() {
+            self.claims.clock.anchor();
         }
         drop(self.issuer(&name).await?.reserved().await);
         Ok(())
@@ -119,7 +129,7 @@ impl Generators {
         if books.layouts.len() >= MOST_GENERATORS {
             return Err(Problem::new(ProblemKind::Exhausted, format!("there may be {MOST_GENERATORS} generators")));
         }
-        let layout = spec.resolve(self.claims.clock.now())?;
+        let layout = spec.resolve(self.claims.clock.millis())?;
         Ok(Some((layout, creation(name, &layout))))
     }
 
@@ -135,20 +145,20 @@ impl Generators {
 
     /// Every generator, by name.
     pub fn list(&self) -> Vec<Generator> {
-        let (books, now) = (self.claims.ledger.books.read(), self.claims.clock.now());
+        let (books, now) = (self.claims.ledger.books.read(), self.claims.clock.millis());
         books.layouts.iter().map(|(name, layout)| books.generator(name, layout, now)).collect()
     }
 
     /// One generator.
     pub async fn describe(&self, name: &Name) -> Result<Generator, Problem> {
         let layout = self.layout(name).await?;
-        Ok(self.claims.ledger.books.read().generator(name, &layout, self.claims.clock.now()))
+        Ok(self.claims.ledger.books.read().generator(name, &layout, self.claims.clock.millis()))
     }
 
     /// Who holds which machine ID of a generator.
     pub async fn machines(&self, name: &Name) -> Result<Machines, Problem> {
         let layout = self.layout(name).await?;
-        Ok(self.claims.ledger.books.read().survey(name, &layout, self.claims.clock.now()))
+        Ok(self.claims.ledger.books.read().survey(name, &layout, self.claims.clock.millis()))
     }
 
     /// Every node's report, the latest time first.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use floodwall_model::Alert;
-use humantime::format_duration;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -23,12 +22,6 @@ impl Generators {
         let mut raise = |kind: &str, subject: &str, message| {
             alerts.push(Alert { kind: kind.into(), namespace: None, subject: subject.into(), message });
         };
-        if let Some(ahead) = clock.observe().unfollowed {
-            let ahead = format_duration(Duration::from_secs(ahead.as_secs()));
-            let advice =
-                "Its IDs keep to the old time. Mend the clock, or restart the server if the new time is right.";
-            raise("clock_jumped", node, format!("The clock of server {node} has jumped {ahead} ahead. {advice}"));
-        }
         for (name, issuer) in self.issuers.read().iter().filter(|(_, issuer)| !issuer.is_reserved()) {
             if let Some(cause) = &*issuer.trouble.borrow() {
                 raise("ids_refused", name, format!("Server {node} refuses IDs of generator {name}: {cause}."));
@@ -36,7 +29,7 @@ impl Generators {
         }
         for generator in self.list() {
             let (name, last) = (&generator.name, generator.last_date.timestamp_millis());
-            if between(clock.now(), last) < WARN_BEFORE_END {
+            if between(clock.millis(), last) < WARN_BEFORE_END {
                 let last = date_text(last);
                 raise(
                     "generator_ending",

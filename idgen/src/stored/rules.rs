@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_model::{Name, NodeName, Problem, ProblemKind, Revision};
 use floodwall_store::{Guard, LeaseId, Op, Txn};
 use humantime::format_duration;
 
@@ -80,7 +80,7 @@ impl Books {
 
     /// A new claim that reaches to `until`, or this holder's own if an earlier call made one.
     pub(super) fn claim(&self, request: &Request, until: Millis) -> Result<Plan, Problem> {
-        let Request { generator, layout, now, .. } = request;
+        let Request { generator, layout, .. } = request;
         if self.layout(generator)? != *layout {
             let detail = format!("generator \"{generator}\" now has another layout; restart this process");
             return Err(Problem::new(ProblemKind::Conflict, detail));
@@ -89,9 +89,6 @@ impl Books {
         if let Some(mut own) = machines.keys().find_map(|machine| self.held(*machine, request)) {
             own.reservation.until = own.reservation.until.max(until);
             return Ok(own);
-        }
-        if layout.tick_at(*now) > layout.last_tick() {
-            return Err(layout.ended());
         }
         let earliest = self.earliest_start(request)?;
         let machine = self.pick_free(request)?;
@@ -107,11 +104,19 @@ impl Books {
         })
     }
 
-    /// The time that this issuer must start above, on any machine ID.
-    fn earliest_start(&self, Request { generator, layout, node, now, .. }: &Request) -> Result<Millis, Problem> {
+    /// Fails if `now` cannot be the time on `node`. Otherwise returns the time that the node last reported.
+    pub(super) fn check_clock(
+        &self,
+        generator: &Name,
+        layout: &Layout,
+        node: &NodeName,
+        now: Millis,
+    ) -> Result<Millis, Problem> {
         let reported = self.reports.get(node).map_or(Millis::MIN, |report| report.time);
-        let [behind, blocked, early] = [reported, self.block.until, layout.floor_time()].map(|at| between(*now, at));
-        if behind >= WAITED_OUT {
+        let [behind, early] = [reported, layout.floor_time()].map(|at| between(now, at));
+        if layout.tick_at(now) > layout.last_tick() {
+            Err(layout.ended())
+        } else if behind >= WAITED_OUT {
             let detail = format!(
                 "the clock of \"{node}\" is {} behind the time that it last reported, {}. IDs resume when it has \
                  passed that; if the report is the one that is wrong, clear it with `floodwall clock clear`",
@@ -120,11 +125,19 @@ impl Books {
             );
             Err(unavailable(detail, behind))
         } else if early >= WAITED_OUT {
-            let (start, now) = (date_text(layout.floor_time()), date_text(*now));
+            let (start, now) = (date_text(layout.floor_time()), date_text(now));
             let detail =
                 format!("generator \"{generator}\" starts at {start}, and the clock of \"{node}\" shows {now}");
             Err(unavailable(detail, early))
-        } else if !blocked.is_zero() {
+        } else {
+            Ok(reported)
+        }
+    }
+
+    /// The time that this issuer must start above, on any machine ID.
+    fn earliest_start(&self, Request { generator, layout, node, now, .. }: &Request) -> Result<Millis, Problem> {
+        let (reported, blocked) = (self.check_clock(generator, layout, node, *now)?, between(*now, self.block.until));
+        if !blocked.is_zero() {
             let left = format_duration(blocked);
             let detail =
                 format!("the store was restored; IDs resume in {left}, when all earlier reservations have passed");

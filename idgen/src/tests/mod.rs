@@ -1,6 +1,5 @@
 //! Tests that pass time in.
 
-mod clock;
 mod layout;
 mod sequencer;
 #[cfg(feature = "store")]
@@ -9,10 +8,11 @@ mod simulation;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use chrono::{DateTime, TimeDelta, Utc};
+use floodwall_model::clock::Source;
 use tokio::time::Instant;
 
-use crate::clock::Source;
-use crate::time::millis;
+use crate::time::date;
 use crate::{Layout, LayoutSpec, Millis};
 
 /// The start of 2026.
@@ -40,11 +40,11 @@ impl FakeTime {
 }
 
 impl Source for FakeTime {
-    fn wall(&self) -> Millis {
-        NOW + self.monotonic() + self.error.load(Relaxed)
+    fn wall(&self) -> DateTime<Utc> {
+        date(NOW + self.error.load(Relaxed)) + self.monotonic()
     }
 
-    fn monotonic(&self) -> Millis {
-        millis(self.origin.elapsed())
+    fn monotonic(&self) -> TimeDelta {
+        TimeDelta::from_std(self.origin.elapsed()).unwrap()
     }
 }

@@ -12,13 +12,13 @@ mod set;
 mod standing;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Peers, Servers, Statistics};
 use floodwall_guard::{Clock, Quota};
-use floodwall_model::{Namespace, Problem, Revision};
+use floodwall_model::{Namespace, Problem, Revision, clock};
 use floodwall_store::{Mirror, View};
 use floodwall_switches::Documents;
 use parking_lot::{Mutex, RwLock};
@@ -57,7 +57,8 @@ pub struct Surroundings {
 struct Context {
     around: Surroundings,
     saved: Arc<Saved>,
-    clock: Clock,
+    /// Made at its first use, by when the servers have agreed on the time.
+    clock: LazyLock<Clock>,
     metrics: Metrics,
 }
 
@@ -73,7 +74,12 @@ pub struct Limits {
 impl Limits {
     /// Follows the rules, and answers the other servers.
     pub fn new(around: Surroundings, metrics: &mut Registry) -> Arc<Self> {
-        let context = Context { around, saved: Arc::default(), clock: Clock::system(), metrics: Metrics::new(metrics) };
+        let context = Context {
+            around,
+            saved: Arc::default(),
+            clock: LazyLock::new(|| Clock::dated_by(clock::unix_time)),
+            metrics: Metrics::new(metrics),
+        };
         let (sets, tasks, stop) = Default::default();
         let limits = Arc::new(Self { context: context.into(), sets, tasks, stop });
         limits.answer_members();

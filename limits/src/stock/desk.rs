@@ -4,9 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use chrono::{SubsecRound, Utc};
+use chrono::SubsecRound;
 use floodwall_fleet::{Peers, Question, Servers};
-use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_model::{Problem, ProblemKind, Revision, clock};
 use floodwall_store::{Mirror, Outcome, Txn};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -154,7 +154,7 @@ impl Desks {
         let contents = self.shelves.read();
         let sale = contents.sale(stock)?;
         sale.ledger.damage.clone().map_or(Ok(()), Err)?;
-        let mut batch = Batch::new(sale, Utc::now().trunc_subsecs(3));
+        let mut batch = Batch::new(sale, clock::now().trunc_subsecs(3));
         let answers = waiting.iter().map(|waiting| batch.add(&waiting.order)).collect();
         let lapses = batch.add_lapses();
         Ok(Plan { answers, revision: sale.revision(), lapses, reopens: batch.reopens(), txn: batch.into_txn() })

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use chrono::{SubsecRound, Utc};
+use chrono::SubsecRound;
 use floodwall_access::{Act, Caller, Reason, Role};
-use floodwall_model::{Name, Namespace, Problem, ProblemKind, random_hex};
+use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock, random_hex};
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use humantime::format_duration;
 use serde::Deserialize;
@@ -123,7 +123,7 @@ impl Recount {
                 .last_ticket
                 .unwrap_or(0)
                 .max(sale.last_ticket() + sale.left().saturating_sub(self.left)),
-            holds_kept_until: old.hold.map(|hold| Utc::now().trunc_subsecs(3) + hold),
+            holds_kept_until: old.hold.map(|hold| clock::now().trunc_subsecs(3) + hold),
             ..old.clone()
         };
         let mut guards = sale.guards();

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
-use floodwall_model::Alert;
+use floodwall_model::{Alert, clock};
 use floodwall_store::{Durability, Op, Txn};
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -39,7 +38,7 @@ impl Stocks {
 
     /// Every server looks, since a stock whose owner has died gets a new one only when one is needed.
     async fn collect_lapses(&self) {
-        let now = Utc::now();
+        let now = clock::now();
         let due = |sale: Sale<'_>| sale.lapsed(now).next().map(|_| sale.name.clone());
         let due: Vec<_> = self.shelves.read().sales().filter_map(due).collect();
         let each = due.into_iter().map(async |stock| {

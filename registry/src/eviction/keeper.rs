@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use chrono::Utc;
 use floodwall_access::{Act, Caller};
-use floodwall_model::{Namespace, Revision};
+use floodwall_model::{Namespace, Revision, clock};
 use floodwall_store::{Error, Guard, Health, Op, Outcome, Txn};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
@@ -119,7 +118,7 @@ async fn carry_out(
     };
     match decision {
         Decision::Hold(scope) => {
-            let hold = Op::put_json(service.hold_key(), &Hold { since: Utc::now(), scope }, None);
+            let hold = Op::put_json(service.hold_key(), &Hold { since: clock::now(), scope }, None);
             if let Outcome::Written(_) = change_hold("service.hold", hold).await? {
                 tracing::warn!(namespace, service = name, ?scope, "most instances are silent; evictions are held");
             }

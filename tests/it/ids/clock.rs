@@ -17,7 +17,7 @@ async fn start_on(clock: &FakeClock) -> Server {
     clock.govern(launch(&Backing::Embedded)).env("FLOODWALL_NODE", "web-1").start().await
 }
 
-fn is_from_now(id: i64) -> bool {
+pub(crate) fn is_from_now(id: i64) -> bool {
     (Preset::Default.layout().decode(id).unwrap().time - Utc::now()).abs() < TimeDelta::minutes(1)
 }
 
@@ -111,21 +111,6 @@ async fn a_clock_that_keeps_jumping_back_costs_no_error_and_no_order() {
     assert_rising(&ids);
     let steps_back = "floodwall_ids_clock_steps_total{direction=\"back\"}";
     eventually("the steps are counted", async || server.admin.metric(steps_back).await > 0.0).await;
-}
-
-#[tokio::test]
-#[ignore = "needs faketime"]
-async fn a_long_jump_forward_raises_an_alert_and_is_not_followed() {
-    let clock = FakeClock::new();
-    let server = start_on(&clock).await;
-    clock.set(HOUR);
-    eventually("the alert is raised", async || has_alert(&server.admin, "clock_jumped").await).await;
-    assert!(is_from_now(take(&server.admin, "").await[0]));
-
-    // A short one is followed, past the end of the reservation, at the cost of no refusal.
-    clock.set(200.0);
-    eventually("the alert is over", async || !has_alert(&server.admin, "clock_jumped").await).await;
-    assert!(!is_from_now(take(&server.admin, "").await[0]));
 }
 
 #[tokio::test]

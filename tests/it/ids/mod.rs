@@ -11,8 +11,10 @@ mod storm;
 use floodwall_harness::{Reply, Rest, eventually};
 use serde_json::Value;
 
+pub(crate) use self::clock::is_from_now;
+
 /// `POST /ids{query}`, which must succeed.
-async fn take(rest: &Rest, query: &str) -> Vec<i64> {
+pub(crate) async fn take(rest: &Rest, query: &str) -> Vec<i64> {
     ids_in(&rest.post(&format!("/ids{query}"), Value::Null).await.ok())
 }
 
@@ -40,7 +42,7 @@ async fn taken_machines(rest: &Rest, generator: &str) -> Vec<Value> {
     rest.get(&format!("/generators/{generator}/machines")).await.ok()["items"].as_array().unwrap().clone()
 }
 
-async fn has_alert(rest: &Rest, kind: &str) -> bool {
+pub(crate) async fn has_alert(rest: &Rest, kind: &str) -> bool {
     rest.get("/alerts").await.ok()["items"].as_array().unwrap().iter().any(|alert| alert["kind"] == kind)
 }
 

@@ -1,6 +1,7 @@
 //! Each feature's share of the wiring.
 
 pub(super) mod bridges;
+pub(super) mod clock;
 pub(super) mod documents;
 pub(super) mod ids;
 pub(super) mod registry;

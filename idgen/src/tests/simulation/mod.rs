@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use floodwall_model::Name;
+use floodwall_model::clock::Source;
 use floodwall_store::{Key, Op};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -18,8 +19,6 @@ use tokio::time::{Instant, sleep};
 use self::network::Cluster;
 use self::node::Node;
 use super::{FakeTime, layout};
-use crate::clock::Source;
-use crate::time::date;
 use crate::{Layout, block_claims};
 
 const NODES: usize = 6;
@@ -100,7 +99,7 @@ async fn strike(world: &Arc<World>, with_restore: bool) {
         }
         if let Some(mut keys) = backup.take_if(|_| elapsed > restore_at) {
             cluster.stopped.store(true, Relaxed);
-            let block = block_claims(date(FakeTime::new(world.origin).wall()));
+            let block = block_claims(FakeTime::new(world.origin).wall());
             keys.extend((world.without != Some(Without::RestoreBlock)).then_some(block));
             *cluster = Cluster::start(world.origin, keys, world.without);
         }

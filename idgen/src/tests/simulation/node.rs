@@ -99,7 +99,7 @@ async fn take_ids(issuer: &Issuer, world: &World) {
         let ids = if chance(0.5) {
             issuer.batch(fastrand::u32(1..16), Tag::default()).await.unwrap_or_default()
         } else {
-            let take = |_| issuer.sequencer.take_and_open(issuer.clock.now(), 0, Tag::default()).ok();
+            let take = |_| issuer.sequencer.take_and_open(issuer.clock.millis(), 0, Tag::default()).ok();
             (0..fastrand::u8(1..8)).filter_map(take).collect()
         };
         for id in ids {
