@@ -42,9 +42,11 @@ from_conda() {
 
 # Builds the etcd release that tests/etcd/go.mod names. Debian's and conda-forge's are out of support.
 build_etcd() {
-    [ "$tools/bin/etcd" -nt tests/etcd/go.sum ] && return
+    [ "$tools/bin/etcdutl" -nt tests/etcd/go.sum ] && return
     from_conda go go || { echo "Please put go, or micromamba, on PATH: etcd is built with it." >&2; exit 1; }
     CGO_ENABLED=0 go build -C tests/etcd -o "$tools/bin/etcd" go.etcd.io/etcd/server/v3
+    CGO_ENABLED=0 go build -C tests/etcd -o "$tools/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
+    touch "$tools/bin/etcdutl"
 }
 
 # from_pypi REQUIREMENTS. Makes `python3` that of an environment which has them.

@@ -2,6 +2,7 @@
 
 mod backup_file;
 mod commands;
+mod data_folder;
 mod demo;
 mod exit;
 mod offline;

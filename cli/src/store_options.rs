@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::Args;
-use floodwall_store::{EtcdConfig, Op, Progress, Target};
+use floodwall_store::{EmbeddedConfig, EtcdConfig, Op, Target};
 use reqwest::Url;
 
+use crate::data_folder;
 use crate::remote::http_url;
 
 #[derive(Args)]
@@ -44,16 +45,28 @@ pub(crate) struct StoreOptions {
     etcd_key: Option<PathBuf>,
 }
 
-/// What each room needs written when the store has gone back in time.
-pub(crate) fn after_restore(now: DateTime<Utc>) -> Vec<Op> {
+/// What each feature needs written when the store has gone back in time.
+fn after_restore(now: DateTime<Utc>) -> Vec<Op> {
     vec![floodwall_idgen::block_claims(now), floodwall_limits::stock::freeze_all()]
 }
 
 impl StoreOptions {
-    /// `progress` is how far a server had followed etcd before it last stopped.
-    pub(crate) fn target(&self, progress: Option<Progress>) -> Target {
-        if self.etcd.is_empty() {
-            return Target::Embedded(self.data_dir.clone());
+    pub(crate) fn is_etcd(&self) -> bool {
+        !self.etcd.is_empty()
+    }
+
+    pub(crate) fn embedded_config(&self) -> EmbeddedConfig {
+        EmbeddedConfig { after_restore, ..EmbeddedConfig::new(&self.data_dir) }
+    }
+
+    /// The store in the data folder, whatever the other flags say.
+    pub(crate) fn embedded(&self) -> Target {
+        Target::Embedded(self.embedded_config())
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        if !self.is_etcd() {
+            return self.embedded();
         }
         Target::Etcd(Box::new(EtcdConfig {
             endpoints: self.etcd.iter().map(|url| url.origin().ascii_serialization()).collect(),
@@ -61,7 +74,7 @@ impl StoreOptions {
             user: self.etcd_user.clone().zip(self.etcd_password.clone()),
             ca: self.etcd_ca.clone(),
             certificate: self.etcd_cert.clone().zip(self.etcd_key.clone()),
-            progress,
+            progress: data_folder::progress(&self.data_dir),
             after_restore,
         }))
     }

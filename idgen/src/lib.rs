@@ -24,7 +24,9 @@ pub use layout::{Decoded, Layout, Shape, Tag, as_text};
 pub use reservation::{Grant, IssuerKind, LONGEST_WINDOW, Request, Reservations};
 pub use spec::{LayoutSpec, Preset};
 #[cfg(feature = "store")]
-pub use stored::{ClockReport, Generator, Generators, MachineState, Machines, TakenMachine, block_claims};
+pub use stored::{
+    ClockReport, Generator, Generators, MachineState, Machines, TakenMachine, block_claims, keep_through_restore,
+};
 pub use time::Millis;
 
 /// The generator that every store has, and that a call gets when it names none.

@@ -13,6 +13,7 @@ mod names;
 pub mod pem;
 mod problem;
 mod revision;
+mod size;
 mod trace;
 
 pub use address::Address;
@@ -22,6 +23,7 @@ pub use instance::{Instance, InstanceFilter, InstanceState};
 pub use names::{DocumentName, InstanceId, Name, Namespace, NodeName, ServiceName};
 pub use problem::{Problem, ProblemKind};
 pub use revision::Revision;
+pub use size::Size;
 pub use trace::TraceParent;
 
 /// `BYTES` bytes from the operating system's secure generator, as hexadecimal text.

@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Key, Progress};
+use crate::{Error, Key, Progress, Space};
 
 /// Names a lease. Never zero, and never given out twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,7 +58,7 @@ pub struct Range {
     pub under: Key,
     /// Start past this key, in the direction of travel.
     pub after: Option<Key>,
-    /// The most entries to return; at least 1.
+    /// The most entries to return; at least 1. A page of large values ends sooner.
     pub limit: usize,
     /// Go from the last key to the first.
     pub descending: bool,
@@ -93,7 +93,7 @@ impl Range {
 pub struct Page {
     /// In key order, or its reverse.
     pub entries: Vec<Entry>,
-    /// Whether entries lie past the limit.
+    /// Whether more entries follow.
     pub more: bool,
 }
 
@@ -236,6 +236,11 @@ impl Event {
             Self::Put(Entry { key, .. }) | Self::Delete(key) => key,
         }
     }
+
+    /// What the key now holds.
+    pub fn entry(&self) -> Option<&Entry> {
+        if let Self::Put(entry) = self { Some(entry) } else { None }
+    }
 }
 
 /// All that one revision changed.
@@ -290,6 +295,29 @@ pub(crate) trait Backend: Send + Sync {
     /// How far a store that others can restore has been followed.
     fn progress(&self) -> Option<Progress> {
         None
+    }
+
+    /// The newest write that no crash can undo and, where others may write, a guard that it is still the newest.
+    fn durable(&self) -> (Revision, Option<Guard>);
+
+    /// Does all that a restore does, if `guard` holds. A client has `seen` a revision that is lost.
+    async fn go_back(&self, seen: Revision, guard: Guard) -> Result<(), Error>;
+
+    fn space(&self) -> Space;
+
+    /// Called at the start, and then each second. Only a server that `leads` does what concerns all.
+    async fn maintain(&self, _leads: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether a watch is sure to miss nothing when history is compacted.
+    fn has_reliable_watches(&self) -> bool {
+        true
+    }
+
+    /// Fails if this place lies inside another store.
+    async fn check_not_nested(&self) -> Result<(), Error> {
+        Ok(())
     }
 
     /// Flushes what is pending and stops the back end's tasks.

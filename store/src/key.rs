@@ -61,6 +61,12 @@ impl Key {
         self.0.split_once('/').map_or(&self.0, |(root, _)| root)
     }
 
+    /// The path that keys of the same kind share: the first two parts, less the last one.
+    pub(crate) fn kind(&self) -> Self {
+        let end = self.0.match_indices('/').take(2).last().map_or(0, |(at, _)| at);
+        Self(self.0[..end].to_owned())
+    }
+
     /// The path as it is stored.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -5,6 +5,11 @@ use floodwall_model::Revision;
 use crate::contract::Reader;
 use crate::{Entry, Error, Key, Page, Range};
 
+/// A scan's first page, whose values may be 1 MiB each.
+const FIRST_PAGE: usize = 16;
+/// etcd walks the rest of a range for each page, so a scan stays cheap only if its pages are few.
+const PAGE_BYTES: usize = 4 << 20;
+
 /// Reads that all see the same revision. If the store forgets it meanwhile, they give [`Error::Compacted`].
 pub struct Snapshot {
     pub(crate) revision: Revision,
@@ -12,8 +17,6 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    const PAGE: usize = 2000;
-
     /// The revision that is read.
     pub fn revision(&self) -> Revision {
         self.revision
@@ -29,17 +32,40 @@ impl Snapshot {
         self.reader.range(range).await
     }
 
-    /// Visits every entry below `under` in key order, a page at a time. Pages count keys, not bytes,
-    /// so fetch large values with [`Self::get`].
+    /// Visits every entry below `under` in key order, a few MiB at a time.
     pub async fn each(&self, under: Key, mut visit: impl FnMut(Entry) + Send) -> Result<(), Error> {
-        let mut range = Range::new(under, Self::PAGE);
-        loop {
-            let page = self.range(&range).await?;
-            range.after = page.entries.last().map(|entry| entry.key.clone());
-            page.entries.into_iter().for_each(&mut visit);
-            if !page.more {
-                return Ok(());
-            }
+        let mut scan = Scan::new(under);
+        while let Some(entries) = scan.next(&*self.reader).await? {
+            entries.into_iter().for_each(&mut visit);
         }
+        Ok(())
+    }
+}
+
+/// A position among the keys below a path. etcd's pages count keys, so their length is guessed from the page before.
+/// That holds only for keys of one kind, so each kind starts with a short page.
+pub(crate) struct Scan {
+    under: Key,
+    next: Option<Range>,
+}
+
+impl Scan {
+    pub(crate) fn new(under: Key) -> Self {
+        Self { next: Some(Range::new(under.clone(), FIRST_PAGE)), under }
+    }
+
+    pub(crate) async fn next(&mut self, reader: &dyn Reader) -> Result<Option<Vec<Entry>>, Error> {
+        let Some(range) = self.next.take() else { return Ok(None) };
+        let Page { entries, more } = reader.range(&range).await?;
+        let after = entries.last().map(|entry| entry.key.clone()).or(range.after);
+        if more && let Some(last) = &after {
+            let kind = Some(last.kind()).filter(|kind| kind.as_str().len() > self.under.as_str().len());
+            let bytes: usize = entries.iter().map(|entry| entry.key.as_str().len() + entry.value.len()).sum();
+            let limit = (PAGE_BYTES * entries.len() / bytes.max(1)).clamp(1, 8 * entries.len().max(1));
+            self.next = Some(Range { after, ..Range::new(kind.unwrap_or_else(|| self.under.clone()), limit) });
+        } else if range.under != self.under {
+            self.next = Some(Range { after, ..Range::new(self.under.clone(), FIRST_PAGE) });
+        }
+        Ok(Some(entries))
     }
 }

@@ -7,15 +7,16 @@ use std::time::Duration;
 use floodwall_model::Revision;
 
 use crate::contract::Backend;
-use crate::embedded::Embedded;
-use crate::etcd::{Etcd, EtcdConfig, Progress};
 use crate::identity::Identity;
-use crate::{Changes, Entry, Error, Key, Lease, LeaseId, Outcome, Page, Range, Snapshot, Txn};
+use crate::{
+    Changes, EmbeddedConfig, Entry, Error, EtcdConfig, Key, Lease, LeaseId, Outcome, Page, Progress, Range, Restored,
+    Snapshot, Space, Target, Txn,
+};
 
 /// An open store. Clones share it.
 #[derive(Clone)]
 pub struct Store {
-    backend: Arc<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
     id: Arc<str>,
     shared: bool,
 }
@@ -23,24 +24,31 @@ pub struct Store {
 impl Store {
     /// Opens the embedded store in `folder`, making both if need be.
     pub async fn embedded(folder: &Path) -> Result<Self, Error> {
-        Self::open(Arc::new(Embedded::open(folder, Revision::ZERO).await?), false).await
+        Target::Embedded(EmbeddedConfig::new(folder)).open().await
     }
 
     /// Opens a store on etcd.
     pub async fn etcd(config: EtcdConfig) -> Result<Self, Error> {
-        Self::open(Arc::new(Etcd::connect(config).await?), true).await
+        Target::Etcd(config.into()).open().await
     }
 
-    async fn open(backend: Arc<dyn Backend>, shared: bool) -> Result<Self, Error> {
+    pub(crate) async fn open(backend: Arc<dyn Backend>, shared: bool) -> Result<Self, Error> {
         let identity = async {
             let identity = Identity::read_or_create(&*backend).await?;
             // This ties the back end to the store that it has found, before anything else is written.
             backend.pinned().await.map(|_| identity)
         };
-        match identity.await {
-            Ok(identity) => Ok(Self { backend, id: identity.id.into(), shared }),
-            Err(error) => backend.close().await.and(Err(error)),
+        let store = match identity.await {
+            Ok(identity) => Self { backend, id: identity.id.into(), shared },
+            Err(error) => return backend.close().await.and(Err(error)),
+        };
+        // A store that is full, or that will not tell its status, can still be read.
+        for step in [store.backend.maintain(false).await, store.record_start().await] {
+            if let Err(cause) = step {
+                tracing::warn!(%cause, "cannot check the store, or record this start in it");
+            }
         }
+        Ok(store)
     }
 
     /// The random ID that tells this store from any other.
@@ -56,6 +64,16 @@ impl Store {
     /// How far this server has followed a shared store. See [`EtcdConfig::progress`].
     pub fn progress(&self) -> Option<Progress> {
         self.backend.progress()
+    }
+
+    /// How full it is, as of at most a few seconds ago.
+    pub fn space(&self) -> Space {
+        self.backend.space()
+    }
+
+    /// The last time that it went back to an earlier state, if it ever has.
+    pub async fn restored(&self) -> Result<Option<Restored>, Error> {
+        self.get(&Restored::key()).await?.map(|entry| entry.json()).transpose()
     }
 
     /// Reads one key.

@@ -12,11 +12,12 @@ use reqwest::Method;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::time::sleep;
 
-use crate::etcd_admin;
 use crate::fault::Fault;
 
 /// So few IDs that two issuers on one machine ID would soon meet, and so few machine IDs that each is used again.
 const ID_LAYOUT: &str = "tick=100ms,machine_bits=5,sequence_bits=7";
+/// Several times what a trial writes, and quick to fill.
+const QUOTA_FLAG: &str = "--quota-backend-bytes=16777216";
 /// A write past the file size limit then fails, as on a full disk, and does not end the process.
 const IGNORING_XFSZ: [&str; 4] = ["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"];
 
@@ -120,7 +121,7 @@ impl Cluster {
     pub(crate) async fn start(store: Store, applications: usize) -> Self {
         let (etcd, size) = match store {
             Store::Embedded => (None, 1),
-            Store::Etcd => (Some(Etcd::start(3, &[etcd_admin::QUOTA_FLAG]).await), 3),
+            Store::Etcd => (Some(Etcd::start(3, &[QUOTA_FLAG]).await), 3),
         };
         let urls = etcd.as_ref().map_or(&[][..], |etcd| &etcd.urls);
         let nodes = join_all((0..size).map(|number| Node::start(number, urls, applications))).await;
@@ -175,12 +176,12 @@ impl Cluster {
         let faults = std::mem::take(&mut self.in_force);
         if let Some(etcd) = &mut self.etcd {
             etcd.members.iter_mut().for_each(revive);
-            etcd_admin::wait_for_quorum(etcd).await;
+            etcd.wait_for_quorum().await;
             if faults.contains(&Fault::EtcdQuota) {
-                etcd_admin::make_room(etcd).await;
+                etcd.make_space().await;
             } else if faults.contains(&Fault::Compaction) {
                 // Last, so that the server which is cut off has missed as much as it can.
-                etcd_admin::compact(etcd).await;
+                etcd.compact().await;
             }
         }
         join_all(self.nodes.iter_mut().map(Node::heal)).await;
@@ -213,10 +214,10 @@ impl Cluster {
 
 async fn strike_etcd(etcd: &mut Etcd, fault: Fault, random: &mut Rng) {
     match fault {
-        Fault::EtcdQuota => etcd_admin::fill(etcd).await,
-        Fault::LeasesRevoked => etcd_admin::revoke_every_lease(etcd).await,
+        Fault::EtcdQuota => etcd.fill().await,
+        Fault::LeasesRevoked => etcd.revoke_every_lease().await,
         Fault::EtcdLeaderKilled | Fault::EtcdLeaderPaused => {
-            let leader = etcd_admin::leader(etcd).await;
+            let leader = etcd.leader().await;
             let member = &mut etcd.members[leader];
             if fault == Fault::EtcdLeaderKilled { member.kill() } else { signal(member, Signal::STOP) }
         }

@@ -4,7 +4,6 @@
 
 mod cluster;
 mod costs;
-mod etcd_admin;
 mod fault;
 mod history;
 mod judge;

@@ -8,6 +8,7 @@ mod clocks;
 mod dashboard;
 mod discovery;
 mod documents;
+mod etcd;
 mod fuzz;
 mod ids;
 mod main_job;

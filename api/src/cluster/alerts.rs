@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use chrono::Utc;
-use floodwall_model::{Alert, NodeName};
+use floodwall_model::{Alert, NodeName, Size};
 use floodwall_store::{Health, Mirror, Restored};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
-
-const RESTORE_ALERT_HOURS: i64 = 24;
 
 /// Gives the alerts that one room raises on this server.
 pub type AlertSource = Box<dyn Fn() -> Vec<Alert> + Send + Sync>;
@@ -21,7 +18,9 @@ pub(super) struct OwnAlerts(Arc<[AlertSource]>);
 
 impl OwnAlerts {
     pub(super) fn new(mirror: Mirror, node: NodeName, mut sources: Vec<AlertSource>) -> Self {
-        sources.push(Box::new(move || unreachable(&mirror, &node).into_iter().chain(restored(&mirror)).collect()));
+        sources.push(Box::new(move || {
+            [unreachable(&mirror, &node), restored(&mirror), full(&mirror)].into_iter().flatten().collect()
+        }));
         Self(sources.into())
     }
 
@@ -40,16 +39,29 @@ fn unreachable(mirror: &Mirror, node: &NodeName) -> Option<Alert> {
 }
 
 fn restored(mirror: &Mirror) -> Option<Alert> {
-    let Restored { time, unannounced } = mirror.restored()?;
-    (unannounced && (Utc::now() - time).num_hours() < RESTORE_ALERT_HOURS).then(|| Alert {
+    mirror.restored().filter(Restored::is_news).map(|Restored { time, .. }| Alert {
         kind: "store_restored".into(),
         namespace: None,
         subject: mirror.store().id().to_owned(),
         message: format!(
-            "etcd was found at {} to have gone back to an earlier state. Changes since then are lost, and tokens \
-             revoked since then work again. Check them, and confirm each stock's count.",
+            "The store was found at {} to be a copy, or to have gone back to an earlier state. Any later changes are \
+             lost, and tokens revoked in them work again. Check those, and confirm each stock's count.",
             time.format("%F %T UTC")
         ),
+    })
+}
+
+fn full(mirror: &Mirror) -> Option<Alert> {
+    let space = Some(mirror.store().space()).filter(|space| space.is_low)?;
+    let state = match space.free {
+        0 => "is full, and takes no new data".into(),
+        free => format!("is nearly full: it takes {} more of new data", Size(free)),
+    };
+    Some(Alert {
+        kind: "store_full".into(),
+        namespace: None,
+        subject: mirror.store().id().to_owned(),
+        message: format!("The store {state}. {}", space.advice),
     })
 }
 

@@ -8,7 +8,7 @@ use floodwall_proto::v1::fleet_server::{Fleet, FleetServer};
 use floodwall_proto::v1::peer_server::{Peer, PeerServer};
 use floodwall_proto::v1::{AttendRequest, PeerAnswer, PeerQuestion, ServerStatus};
 use floodwall_store::Health;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
@@ -37,13 +37,19 @@ impl Fleet for Handlers {
             let namespace = Namespace::or_default(&request.namespace)?;
             caller.require(Role::Viewer, &namespace)?;
             let attendance = cluster.clients.attend(namespace, request.client.unwrap_or_default().try_into()?)?;
-            Ok(WatchStream::new(cluster.mirror.watch_health()).map(move |health| {
+            cluster.mirror.check_signed_revision(&request.signed_revision).await?;
+            let changes = stream::select(
+                WatchStream::new(cluster.mirror.watch_health()).map(drop),
+                WatchStream::from_changes(cluster.mirror.signed_revisions()).map(drop),
+            );
+            Ok(changes.map(move |()| {
                 let _listed_while_the_stream_lives = &attendance;
                 let status = ServerStatus {
                     store_id: cluster.mirror.store().id().to_owned(),
                     node: cluster.servers.node().to_string(),
                     revision: cluster.mirror.revision().0,
-                    stale: health == Health::Stale,
+                    stale: cluster.mirror.health() == Health::Stale,
+                    signed_revision: cluster.mirror.signed_revisions().borrow().clone(),
                 };
                 Ok(status.into())
             }))

@@ -82,6 +82,8 @@ impl Assembly {
     pub(super) async fn finish(mut self, options: &Options) -> Result<Server> {
         let (mirror, servers, audit) = (self.mirror.clone(), self.servers.clone(), self.audit.clone());
         self.task(|stop| servers.clone().run(stop));
+        let leader = servers.clone();
+        self.task(|stop| mirror.clone().maintain(move || leader.leadership().is_some(), stop));
         self.task(|stop| audit.clone().run(servers.clone(), stop));
         let access = Access::new(mirror.clone(), audit.clone());
         self.views.push(access.view());

@@ -1,12 +1,13 @@
 //! Gives a new store its first admin token.
 
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use floodwall_access::{Access, RequestId, Secret};
+use floodwall_store::folder;
 
+use crate::data_folder::ADMIN_TOKEN;
 use crate::output;
 
 const VARIABLE: &str = "FLOODWALL_ADMIN_TOKEN";
@@ -32,7 +33,7 @@ pub(super) async fn ensure(access: &Access, chosen: Option<Secret>, data_dir: &P
 }
 
 async fn generate(access: &Access, data_dir: &Path, url: &str) -> Result<()> {
-    let (secret, path) = (Secret::generate(), data_dir.join("admin-token"));
+    let (secret, path) = (Secret::generate(), data_dir.join(ADMIN_TOKEN));
     let cannot_save =
         || format!("cannot save the admin token as {}; set {VARIABLE} or another --data-dir", path.display());
     // On disk before it is in the store, so that no failure leaves a store whose only token nobody has. It
@@ -49,9 +50,8 @@ async fn generate(access: &Access, data_dir: &Path, url: &str) -> Result<()> {
 }
 
 fn write_draft(secret: &Secret, data_dir: &Path) -> std::io::Result<std::path::PathBuf> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
-    // Temporary files are made with mode 0600.
-    let (mut file, path) = tempfile::Builder::new().prefix("admin-token.").tempfile_in(data_dir)?.keep()?;
+    folder::create(data_dir)?;
+    let (mut file, path) = folder::draft(data_dir)?.keep()?;
     writeln!(file, "{}", secret.reveal())?;
     file.sync_all()?;
     Ok(path)

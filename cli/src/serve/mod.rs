@@ -4,7 +4,6 @@ mod assembly;
 mod features;
 mod first_admin;
 mod options;
-mod progress;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::assembly::Assembly;
 pub(crate) use self::options::Options;
-use crate::output;
+use crate::{data_folder, output};
 
 /// How long the rooms have to settle their claims. Past it they are left as after a crash, which is safe.
 const SETTLE_WITHIN: Duration = Duration::from_secs(3);
@@ -39,20 +38,24 @@ pub(crate) async fn run_with(
     let (port, data_dir) = (options.open_port().await?, &options.store.data_dir);
     let address = options.address(&port)?;
     let url = address.url.clone();
-    let store = options.store.target(progress::recall(data_dir)).open().await?;
+    let store = data_folder::open_store(&options.store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let [stop_serving, stop_rooms, stop_mirror] = std::array::from_fn(|_| CancellationToken::new());
     let mut assembly = Assembly::new(store.clone(), options.node()?, address, stop_serving.clone(), stop_rooms.clone());
     if store.is_shared() {
-        assembly.task(|stop| progress::remember(store.clone(), data_dir.clone(), stop));
+        assembly.task(|stop| data_folder::keep_saving_progress(store.clone(), data_dir.clone(), stop));
     }
     if let Some(tls) = &port.tls {
         features::tls::add(&mut assembly, tls.clone());
     }
     let server = assembly.finish(&options).await?;
     let mut mirror = tokio::spawn(server.feed.run(stop_mirror.clone()));
-    server.servers.join().await?;
+    match server.servers.join().await {
+        // Reads need no write, and it joins once there is space.
+        Err(cause) if store.space().free == 0 => tracing::warn!(%cause, "the store is full; serving what it holds"),
+        joined => joined?,
+    }
     first_admin::ensure(&server.access, admin_token, data_dir, &url).await?;
     for step in server.before_serving {
         step.await?;

@@ -27,6 +27,18 @@ struct Seat {
     updates: Streaming<ServerStatus>,
 }
 
+impl Seat {
+    async fn until_staleness_changes(&mut self, link: &Link) -> Result<(), Error> {
+        let was_stale = self.status.stale;
+        while self.status.stale == was_stale {
+            link.0.signed_revision.note(&self.status.signed_revision);
+            let update = self.updates.message().await.map_err(|status| error_of(&status))?;
+            self.status = update.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the server closed the stream"))?;
+        }
+        Ok(())
+    }
+}
+
 pub(super) async fn keep_attending(link: &Link) -> Infallible {
     // Clients start at different servers, to share the load.
     let mut first = fastrand::usize(..link.0.connections.len());
@@ -62,10 +74,8 @@ async fn sit(link: &Link, mut seat: Seat) -> (usize, Error) {
         tracing::info!(url = &*link.0.connections[server].url, stale, "connected to Floodwall");
         link.0.standing.send_replace(Standing::Seated { server, stale });
         tokio::select! {
-            update = seat.updates.message() => match update {
-                Ok(Some(status)) => seat.status = status,
-                Ok(None) => return (server, Error::new(ErrorKind::Unavailable, "the server closed the stream")),
-                Err(status) => return (server, error_of(&status)),
+            changed = seat.until_staleness_changes(link) => if let Err(cause) = changed {
+                return (server, cause);
             },
             fresh = find_fresh(link, server), if stale => seat = fresh,
         }
@@ -109,7 +119,11 @@ async fn try_seat(link: &Link, server: usize, delay: Duration) -> Result<Seat, E
         sleep(delay).await;
     }
     let (connection, settings) = (&link.0.connections[server], link.settings());
-    let request = AttendRequest { namespace: settings.namespace.to_string(), client: Some((&settings.client).into()) };
+    let request = AttendRequest {
+        namespace: settings.namespace.to_string(),
+        client: Some((&settings.client).into()),
+        signed_revision: link.0.signed_revision.latest().into(),
+    };
     let welcome = async {
         let mut updates = FleetClient::new(connection.clone().for_any_store()).attend(request).await?.into_inner();
         let status = updates.message().await?.ok_or_else(|| tonic::Status::unavailable("it closed the stream"))?;

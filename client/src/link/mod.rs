@@ -6,6 +6,7 @@ mod calls;
 mod connection;
 mod failure;
 mod patience;
+mod signed_revision;
 mod standing;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ pub(crate) use self::calls::Repeat;
 pub(crate) use self::connection::Connection;
 pub(crate) use self::failure::error_of;
 use self::patience::Patience;
+use self::signed_revision::SignedRevision;
 use self::standing::Standing;
 pub use self::standing::Status;
 use crate::cache::Cache;
@@ -54,6 +56,7 @@ struct Shared {
     connections: Vec<Connection>,
     standing: watch::Sender<Standing>,
     patience: Patience,
+    signed_revision: SignedRevision,
     written: AtomicU64,
     closing: CancellationToken,
     tasks: TaskTracker,
@@ -67,10 +70,26 @@ impl Link {
         let connections =
             urls.iter().map(|url| Connection::new(url, token, ca, settings.cache.clone())).collect::<Result<_, _>>()?;
         let standing = watch::Sender::new(Standing::Lost { since: Instant::now(), cause: None });
-        let (patience, written, closing, tasks) = Default::default();
-        let link = Self(Arc::new(Shared { settings, connections, standing, patience, written, closing, tasks }));
+        let (patience, signed_revision, written, closing, tasks) = Default::default();
+        let link = Self(Arc::new(Shared {
+            settings,
+            connections,
+            standing,
+            patience,
+            signed_revision,
+            written,
+            closing,
+            tasks,
+        }));
         let attending = link.clone();
-        link.spawn(async move { match attendance::keep_attending(&attending).await {} });
+        link.spawn_to_the_end(async move {
+            let Shared { signed_revision, settings: Settings { cache, .. }, closing, .. } = &*attending.0;
+            signed_revision.load(cache).await;
+            tokio::join!(
+                closing.run_until_cancelled(attendance::keep_attending(&attending)),
+                signed_revision.keep_saving(cache, closing),
+            );
+        });
         Ok(link)
     }
 

@@ -6,6 +6,7 @@ mod generators;
 mod health;
 mod ledger;
 mod records;
+mod restore;
 mod rules;
 mod survey;
 
@@ -16,4 +17,5 @@ pub(crate) use self::{
 };
 pub use generators::Generators;
 pub use records::block_claims;
+pub use restore::keep_through_restore;
 pub use survey::{ClockReport, Generator, MachineState, Machines, TakenMachine};

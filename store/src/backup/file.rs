@@ -1,15 +1,17 @@
 //! Reads a backup file, and checks all of it before any of it is used. These calls block.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use floodwall_model::Revision;
 use sha2::{Digest, Sha256};
 
 use super::{BackupHeader, Line};
-use crate::identity::Identity;
+use crate::identity::check_format;
 use crate::{Error, Key, Op, Txn};
 
 const LONGEST_LINE: u64 = 2 * Txn::MAX_BYTES as u64;
@@ -48,8 +50,7 @@ impl BackupFile {
             first.and_then(|(text, length)| Some((serde_json::from_str::<BackupHeader>(&text).ok()?, text, length)));
         let (header, text, length) =
             first.ok_or_else(|| refuse("it does not start as a Floodwall backup does".into()))?;
-        let identity = Identity { id: header.store_id.clone(), format: header.floodwall_backup };
-        identity.supported().map_err(|newer| refuse(newer.to_string()))?;
+        check_format(header.floodwall_backup).map_err(|newer| refuse(newer.to_string()))?;
 
         let mut backup = Self { header, lines, index: Vec::new() };
         let checked = backup.check(Sha256::new_with_prefix(text), length);
@@ -87,9 +88,25 @@ impl BackupFile {
         self.index.len()
     }
 
+    /// The values of the keys that are `wanted`.
+    pub fn values(&mut self, wanted: impl Fn(&Key) -> bool) -> Result<BTreeMap<Key, Bytes>, Error> {
+        let (mut positions, mut values) = (Vec::from_iter(self.index.iter().map(|(_, at)| *at)), BTreeMap::new());
+        positions.sort_unstable();
+        for position in positions {
+            if let Op::Put { key, value, .. } = self.put_at(position)?
+                && wanted(&key)
+            {
+                values.insert(key, value);
+            }
+        }
+        Ok(values)
+    }
+
     pub(super) fn put_at(&mut self, position: u64) -> Result<Op, Error> {
         let mut read = || -> Result<Op, Fault> {
-            self.lines.seek(SeekFrom::Start(position))?;
+            // Unlike a plain seek, this keeps the buffer.
+            let distance = position.cast_signed() - self.lines.stream_position()?.cast_signed();
+            self.lines.seek_relative(distance)?;
             let Line::Key { key, base64, .. } = serde_json::from_str(&next_line(&mut self.lines)?.0)? else {
                 return Err("it has changed since it was checked".into());
             };

@@ -14,12 +14,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::file::BackupFile;
-pub use self::restore::Target;
+pub use self::restore::Restore;
 use crate::identity::OWN_KEYS;
-use crate::{Entry, Error, FORMAT_VERSION, Key, Range, Snapshot, Store};
-
-/// Values may be 1 MiB each, so this bounds a page's memory.
-const PAGE: usize = 128;
+use crate::lineage::signing_key;
+use crate::snapshot::Scan;
+use crate::{Entry, Error, FORMAT_VERSION, Key, Snapshot, Store};
 
 /// What a backup is of.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,20 +52,23 @@ impl Store {
         let (store_id, revision) = (self.id().to_owned(), snapshot.revision());
         let mut header = Vec::new();
         append(&mut header, &BackupHeader { floodwall_backup: FORMAT_VERSION, store_id, revision, time: Utc::now() });
-        let start = (snapshot, Range::new(Key::new(""), PAGE), Sha256::new_with_prefix(&header));
+        let start = (snapshot, Scan::new(Key::new("")), Sha256::new_with_prefix(&header));
         Ok(stream::iter([Ok(header.into())]).chain(stream::try_unfold(Some(start), next_chunk)))
     }
 }
 
-type Position = Option<(Snapshot, Range, Sha256)>;
+type Position = Option<(Snapshot, Scan, Sha256)>;
 
 async fn next_chunk(position: Position) -> Result<Option<(Bytes, Position)>, Error> {
-    let Some((snapshot, mut range, mut digest)) = position else { return Ok(None) };
-    let (page, mut chunk) = (snapshot.range(&range).await?, Vec::new());
-    range.after = page.entries.last().map(|entry| entry.key.clone());
-    for Entry { key, value, modified, lease } in page.entries {
+    let Some((snapshot, mut scan, mut digest)) = position else { return Ok(None) };
+    let mut chunk = Vec::new();
+    let Some(entries) = scan.next(&*snapshot.reader).await? else {
+        append(&mut chunk, &Line::End { sha256: hex::encode(digest.finalize()) });
+        return Ok(Some((chunk.into(), None)));
+    };
+    for Entry { key, value, modified, lease } in entries {
         // What has a lease belongs to a running process, which writes it again.
-        if lease.is_none() && key.root() != OWN_KEYS {
+        if lease.is_none() && (key.root() != OWN_KEYS || key == signing_key()) {
             append(
                 &mut chunk,
                 &Line::Key { key: key.to_string(), revision: modified, base64: BASE64_STANDARD.encode(value) },
@@ -74,9 +76,5 @@ async fn next_chunk(position: Position) -> Result<Option<(Bytes, Position)>, Err
         }
     }
     digest.update(&chunk);
-    if page.more {
-        return Ok(Some((chunk.into(), Some((snapshot, range, digest)))));
-    }
-    append(&mut chunk, &Line::End { sha256: hex::encode(digest.finalize()) });
-    Ok(Some((chunk.into(), None)))
+    Ok(Some((chunk.into(), Some((snapshot, scan, digest)))))
 }

@@ -4,32 +4,35 @@
 //! them on disk meanwhile. A crash loses those that had no need to be there yet, whose revisions clients may
 //! have seen: an unclean start therefore skips further ahead than it can have reached.
 
-use std::fs::File;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use floodwall_model::Revision;
-use redb::backends::FileBackend;
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, WriteTransaction};
+use redb::{CompactionError, CompactionMode, Database, ReadableDatabase, WriteTransaction};
 use tokio::sync::oneshot;
 
-use super::journal::{self, Journal};
+use super::EmbeddedConfig;
+use super::files::{self, DATA};
+use super::header::Header;
+use super::journal::Journal;
 use super::leases::Leases;
-use super::tables::{Committed, KEYS, STATE, Tables};
-use crate::{Change, Durability, Error, Lease, LeaseId, Op, Outcome, Txn};
+use super::reserve::Reserve;
+use super::tables::{Committed, KEYS, Tables};
+use crate::{AfterRestore, Change, Durability, Error, Guard, LeaseId, Op, Outcome, Restored, Space, Txn};
 
-pub(super) const FILE: &str = "store.redb";
-/// The operating system caches the file too, so this need only hold the trees' upper pages.
-const CACHE_BYTES: usize = 4 << 20;
 const MOST_UNFLUSHED_REVISIONS: u64 = 50_000;
-const UNCLEAN_SKIP: u64 = 2 * MOST_UNFLUSHED_REVISIONS;
+pub(super) const UNCLEAN_SKIP: u64 = 2 * MOST_UNFLUSHED_REVISIONS;
+/// Deletes free pages inside the file. With less than this free on the volume, it is compacted to give them back.
+const COMPACT_BELOW: u64 = 32 << 20;
+const COMPACT_AFTER_DELETING: u64 = 512 << 10;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Command {
     Txn(Txn, Reply<Outcome>),
     Revoke(LeaseId, Durability, Reply<Outcome>),
+    /// Does all that a restore does, if the guard holds. A client has seen this revision.
+    GoBack(Revision, Guard, Reply<Outcome>),
     Read(Reply<(Revision, Committed)>),
     Close(Reply<()>),
 }
@@ -39,6 +42,8 @@ pub(super) enum Command {
 pub(super) struct Batch {
     pub(super) commands: std::collections::VecDeque<Command>,
     pub(super) flush: bool,
+    /// Whether the revisions of all keys have changed, so that watchers must list again.
+    pub(super) renumbered: bool,
     pub(super) changes: Vec<Change>,
     pub(super) outcomes: Vec<(Reply<Outcome>, Result<Outcome, Error>)>,
     pub(super) readers: Vec<Reply<(Revision, Committed)>>,
@@ -49,76 +54,107 @@ pub(super) struct Disk {
     // Declared before the database, which waits for it when dropped.
     open_write: Option<WriteTransaction>,
     database: Database,
+    config: EmbeddedConfig,
+    /// As of the last commit.
+    header: Header,
     revision: Revision,
-    committed: Revision,
     journal: Journal,
-    /// Whether the file still says that it was closed in order.
-    marked_clean: bool,
+    /// The revision in the marker's name.
+    marked: Revision,
+    reserve: Reserve,
+    space: Space,
+    /// Since the last compaction.
+    deleted_bytes: u64,
 }
 
 impl Disk {
-    /// Opens the file, and returns the leases that hold keys in it.
-    pub(super) fn open(folder: &Path, floor: Revision) -> Result<(Self, Vec<Lease>), Error> {
-        let cannot = |cause: &dyn std::fmt::Display| {
-            Error::CannotOpen(format!("cannot open the data folder {}: {cause}", folder.display()))
-        };
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| cannot(&cause))?;
-        // They hold every config, and the folder may be one that others can read.
-        let open = |name| {
-            let file =
-                File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(folder.join(name));
-            file.map_err(|cause| cannot(&cause))
-        };
-        let file = FileBackend::new(open(FILE)?);
-        let database = match Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file) {
-            Err(DatabaseError::DatabaseAlreadyOpen) => {
-                return Err(cannot(&"another server is using it; stop that one, or choose another --data-dir"));
-            }
-            opened => opened.map_err(|cause| cannot(&cause))?,
-        };
-        let journal = open(journal::FILE)?;
-        // A synced file is still lost in a power cut if its name is not.
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| cannot(&cause))?;
-        Self::resume(database, journal, floor).map_err(|cause| cannot(&cause))
-    }
-
-    fn resume(database: Database, journal: File, floor: Revision) -> Result<(Self, Vec<Lease>), redb::Error> {
-        let write = database.begin_write()?;
-        let state = write.open_table(STATE)?.get(())?.map(|state| state.value());
-        let mut tables = Tables::open(&write)?;
-        let revision = match state {
-            Some((revision, true)) => Revision(revision),
-            Some((committed, false)) => {
-                let redo = |op, revision, ttl| tables.write(op, revision, ttl).map(drop);
-                Revision(journal::replay(&journal, Revision(committed), redo)?.0 + UNCLEAN_SKIP)
-            }
-            None => Revision::ZERO,
-        }
-        .max(floor);
-        let leases = tables.leases()?;
-        drop(tables);
-        let marked_clean = state.is_some_and(|(_, clean)| clean);
-        if marked_clean {
-            write.abort()?;
-        } else {
-            commit(write, revision, false)?;
-        }
-        let journal = Journal::start(journal, revision)?;
-        Ok((Self { open_write: None, database, revision, committed: revision, journal, marked_clean }, leases))
+    pub(super) fn new(
+        config: EmbeddedConfig,
+        database: Database,
+        header: Header,
+        journal: Journal,
+        mut reserve: Reserve,
+    ) -> std::io::Result<Self> {
+        files::set_marker(&config.folder, header.revision)?;
+        let (revision, space, deleted_bytes) = (header.revision, reserve.adjust()?, COMPACT_AFTER_DELETING);
+        let (open_write, marked) = (None, revision);
+        Ok(Self { open_write, database, config, header, revision, journal, marked, reserve, space, deleted_bytes })
     }
 
     pub(super) fn revision(&self) -> Revision {
         self.revision
     }
 
-    pub(super) fn has_unflushed(&self) -> bool {
-        self.revision > self.journal.synced()
+    /// The newest revision that is on disk.
+    pub(super) fn synced(&self) -> Revision {
+        self.journal.synced()
+    }
+
+    pub(super) fn space(&self) -> Space {
+        self.space
+    }
+
+    /// Whether there are writes that the disk or the marker lacks.
+    pub(super) fn needs_flush(&self) -> bool {
+        self.revision > self.marked
     }
 
     /// After an error this must be dropped, and the file opened again.
     pub(super) fn run(&mut self, batch: &mut Batch, leases: &Leases) -> Result<(), redb::Error> {
+        let is_timed = batch.flush;
+        self.space = self.reserve.adjust()?;
+        let gone_back_from = self.run_commands(batch, leases)?;
+
+        let closing = !batch.closers.is_empty();
+        let compacting = self.space.free < COMPACT_BELOW && self.deleted_bytes >= COMPACT_AFTER_DELETING;
+        // Readers see only what redb has committed.
+        let commit_wanted = self.revision > self.header.revision && !batch.readers.is_empty();
+        let overdue = self.revision.0 - self.synced().0 >= MOST_UNFLUSHED_REVISIONS;
+        let sync_wanted = self.revision > self.synced() && (batch.flush || overdue);
+        let must_commit = closing || compacting || gone_back_from.is_some() || commit_wanted;
+        if must_commit || (sync_wanted && !self.journal.sync(self.revision)?) {
+            let write = self.open_write.take().expect("running the commands has put it back");
+            (self.header.revision, self.header.is_clean) = (self.revision, closing);
+            if let Some(seen) = gone_back_from {
+                renumber(&write, &mut self.header, seen, self.config.after_restore)?;
+                (self.revision, batch.renumbered) = (self.header.revision, true);
+            }
+            self.header.commit(write)?;
+            self.journal.rewind(self.revision)?;
+        }
+        if compacting {
+            self.compact()?;
+        }
+        if !batch.changes.is_empty() {
+            self.space = self.reserve.adjust()?;
+            // A write to a file that has lost its name would be gone at the next start.
+            let inode = self.config.folder.join(DATA).metadata().ok().map(|file| file.ino());
+            if inode != self.header.file.map(|file| file.inode) {
+                return Err(std::io::Error::other(super::MOVED).into());
+            }
+        }
+        if (is_timed || closing) && self.synced() > self.marked {
+            files::set_marker(&self.config.folder, self.synced())?;
+            self.marked = self.synced();
+        }
+        Ok(())
+    }
+
+    fn compact(&mut self) -> Result<(), redb::Error> {
+        self.reserve.release()?;
+        match self.database.compact(CompactionMode::Balanced) {
+            // A backup is being read. The next batch tries again.
+            Err(CompactionError::TransactionInProgress) => {}
+            compacted => self.deleted_bytes = compacted.map(|_| 0)?,
+        }
+        self.space = self.reserve.adjust()?;
+        Ok(())
+    }
+
+    /// Returns the revision that a client has seen, if the store is to be treated as restored.
+    fn run_commands(&mut self, batch: &mut Batch, leases: &Leases) -> Result<Option<Revision>, redb::Error> {
         let write = self.open_write.take().map_or_else(|| self.database.begin_write(), Ok)?;
-        let mut tables = Tables::open(&write)?;
+        let (mut tables, mut gone_back_from) = (Tables::open(&write, self.header.shift)?, None);
         while let Some(command) = batch.commands.pop_front() {
             let (txn, reply) = match command {
                 Command::Txn(txn, reply) => (txn, reply),
@@ -126,6 +162,10 @@ impl Disk {
                     leases.forget(lease);
                     let deletes: Vec<_> = tables.keys_of(lease)?.into_iter().map(Op::Delete).collect();
                     (Txn { durability, ..Txn::new([], deletes) }, reply)
+                }
+                Command::GoBack(seen, guard, reply) => {
+                    gone_back_from = gone_back_from.max(tables.hold(&[guard])?.then_some(seen));
+                    (Txn::default(), reply)
                 }
                 Command::Read(reply) => {
                     batch.readers.push(reply);
@@ -141,20 +181,10 @@ impl Disk {
             let outcome = self.transact(&mut tables, txn, leases, &mut batch.changes)?;
             batch.outcomes.push((reply, outcome));
         }
+        self.deleted_bytes += tables.deleted_bytes;
         drop(tables);
         self.open_write = Some(write);
-
-        let closing = !batch.closers.is_empty();
-        // Readers see only what redb has committed, and a journal counts only once redb is marked unclean.
-        let commit_wanted = self.revision > self.committed && (self.marked_clean || !batch.readers.is_empty());
-        let overdue = self.revision.0 - self.journal.synced().0 >= MOST_UNFLUSHED_REVISIONS;
-        let sync_wanted = self.has_unflushed() && (batch.flush || overdue);
-        if commit_wanted || (closing && !self.marked_clean) || (sync_wanted && !self.journal.sync(self.revision)?) {
-            commit(self.open_write.take().expect("it was put back above"), self.revision, closing)?;
-            (self.committed, self.marked_clean) = (self.revision, closing);
-            self.journal.rewind(self.revision);
-        }
-        Ok(())
+        Ok(gone_back_from)
     }
 
     fn transact(
@@ -186,11 +216,25 @@ impl Disk {
 
     /// The keys as of the last commit.
     pub(super) fn committed(&self) -> Result<(Revision, Committed), redb::Error> {
-        Ok((self.committed, Committed(Arc::new(self.database.begin_read()?.open_table(KEYS)?))))
+        let table = Arc::new(self.database.begin_read()?.open_table(KEYS)?);
+        Ok((self.header.revision, Committed { table, shift: self.header.shift }))
     }
 }
 
-fn commit(write: WriteTransaction, revision: Revision, clean: bool) -> Result<(), redb::Error> {
-    write.open_table(STATE)?.insert((), (revision.0, clean))?;
-    Ok(write.commit()?)
+/// Does what a restore does, to keys that are in place already: raises them above `seen`, and makes them safe.
+pub(super) fn renumber(
+    write: &WriteTransaction,
+    header: &mut Header,
+    seen: Revision,
+    after_restore: AfterRestore,
+) -> Result<(), redb::Error> {
+    let restored = Restored::now(true);
+    let oldest = Tables::open(write, header.shift)?.oldest_revision()?.unwrap_or(header.revision);
+    let raise = restored.revision_floor(seen.max(header.revision)).0 - oldest.0;
+    (header.shift, header.revision) = (header.shift + raise, Revision(header.revision.0 + raise + 1));
+    let mut tables = Tables::open(write, header.shift)?;
+    for op in restored.ops(after_restore) {
+        tables.write(op, header.revision, Default::default())?;
+    }
+    Ok(())
 }

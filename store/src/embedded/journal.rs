@@ -3,10 +3,14 @@
 //!
 //! Each sync adds a record: the revision that it follows, its length, its checksum, and its writes. So neither a
 //! torn record nor one from before the last commit is ever replayed.
+//!
+//! Damage is told from a torn last write in two ways. The file has a fixed length and ends in the data file's salt.
+//! And a record that is on disk is sealed, before any reply, by an empty one after it.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write as _};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,9 +18,9 @@ use floodwall_model::Revision;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Event, Key, LeaseId, Op};
+use super::files::JOURNAL;
+use crate::{Event, Key, LeaseId, Op, folder};
 
-pub(super) const FILE: &str = "store.journal";
 /// This bounds the memory for writes that wait, the length of a commit, and the work after a crash.
 const MOST_BYTES: usize = 2 << 20;
 const HEAD: usize = 24;
@@ -34,26 +38,46 @@ struct Write<'a> {
 
 pub(super) struct Journal {
     file: File,
+    salt: u64,
     /// Where the next record goes.
     end: usize,
     /// The newest revision that is on disk, here or in redb.
     synced: Revision,
-    /// The next record, with room for its head. It is allocated once, since growing it would leave garbage.
+    /// The next record, with space for its head. It is allocated once, since growing it would leave garbage.
     record: Vec<u8>,
     /// Whether a write has been left out of it.
     is_full: bool,
 }
 
-/// Passes on each write in `file` after `revision`, with its own revision and its lease's TTL. Returns the last revision.
-pub(super) fn replay<E: From<io::Error>>(
-    file: &File,
-    mut revision: Revision,
-    mut redo: impl FnMut(Op, Revision, Duration) -> Result<(), E>,
-) -> Result<Revision, E> {
+/// Makes an empty journal, in place of any other. Its blocks are written now, which makes each sync cheaper.
+pub(super) fn create(folder: &Path, salt: u64) -> io::Result<File> {
+    let (mut draft, path) = (folder::draft(folder)?, folder.join(JOURNAL));
+    // First, since the volume may lack the space for both.
+    drop(std::fs::remove_file(&path));
+    io::copy(&mut io::repeat(0).take(MOST_BYTES as u64), &mut draft)?;
+    draft.write_all(&salt.to_le_bytes())?;
+    folder::publish(draft, &path)
+}
+
+pub(super) fn read(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES as u64).read_to_end(&mut bytes)?;
-    let mut rest = &bytes[..];
-    while let Some(mut writes) = record(rest, |follows| follows == revision) {
+    file.take(2 * MOST_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether `bytes` are all of the journal that has `salt`. Format 1 has no salt, and no fixed length.
+pub(super) fn is_whole(bytes: &[u8], salt: u64) -> bool {
+    salt == 0 || bytes.get(MOST_BYTES..) == Some(&salt.to_le_bytes())
+}
+
+/// Passes on each write after `revision`, with its own revision and its lease's TTL. Returns false if some are lost.
+pub(super) fn replay(
+    mut rest: &[u8],
+    salt: u64,
+    mut revision: Revision,
+    mut redo: impl FnMut(Op, Revision, Duration) -> io::Result<()>,
+) -> io::Result<bool> {
+    while let Some(mut writes) = record(rest, salt, |follows| follows == revision).filter(|writes| !writes.is_empty()) {
         rest = &rest[HEAD + writes.len()..];
         while !writes.is_empty() {
             let write: Write;
@@ -67,29 +91,35 @@ pub(super) fn replay<E: From<io::Error>>(
             redo(op, revision, Duration::from_millis(write.ttl_ms))?;
         }
     }
-    // Only the last record can be torn. One that was written after it shows that it had been acknowledged.
-    if (0..rest.len()).any(|at| record(&rest[at..], |follows| follows > revision).is_some()) {
-        let advice = "move the data folder aside, and restore a backup";
-        return Err(io::Error::other(format!("{FILE} is damaged, and has lost acknowledged writes; {advice}")).into());
+    // A seal ends the journal, which spares the search.
+    if record(rest, salt, |follows| follows == revision).is_some() {
+        return Ok(true);
     }
-    Ok(revision)
+    // Only the last record can be torn. One that was written after it shows that it had been acknowledged.
+    Ok(!(0..rest.len()).any(|at| record(&rest[at..], salt, |follows| follows > revision).is_some()))
 }
 
 /// The writes of the record at the start of `bytes`, if it is whole and follows a revision that `is_wanted`.
-fn record(mut bytes: &[u8], is_wanted: impl Fn(Revision) -> bool) -> Option<&[u8]> {
-    let mut number = || Some(u64::from_le_bytes(*bytes.split_off(..8)?.as_array()?));
-    let (follows, length, checksum) = (number()?, number()?, number()?);
-    let writes = bytes.get(..usize::try_from(length).ok()?)?;
-    (length > 0 && is_wanted(Revision(follows)) && xxh3_64_with_seed(writes, follows) == checksum).then_some(writes)
+fn record(bytes: &[u8], salt: u64, is_wanted: impl Fn(Revision) -> bool) -> Option<&[u8]> {
+    let (found, rest) = bytes.split_first_chunk::<HEAD>()?;
+    let number = |place: usize| u64::from_le_bytes(found.as_chunks().0[place]);
+    let (follows, length) = (Some(Revision(number(0))).filter(|follows| is_wanted(*follows))?, number(1));
+    rest.get(..usize::try_from(length).ok()?).filter(|writes| head(follows, writes, salt) == *found)
+}
+
+fn head(follows: Revision, writes: &[u8], salt: u64) -> [u8; HEAD] {
+    let numbers = [follows.0, writes.len() as u64, xxh3_64_with_seed(writes, follows.0 ^ salt)];
+    *numbers.map(u64::to_le_bytes).as_flattened().as_array().expect("three numbers make a head")
 }
 
 impl Journal {
     /// An empty journal in `file`, for a redb that has committed `revision`.
-    pub(super) fn start(file: File, revision: Revision) -> io::Result<Self> {
-        file.set_len(0)?;
+    pub(super) fn start(file: File, salt: u64, revision: Revision) -> io::Result<Self> {
         let mut record = Vec::with_capacity(MOST_BYTES);
         record.resize(HEAD, 0);
-        Ok(Self { file, end: 0, synced: revision, record, is_full: false })
+        let mut journal = Self { file, salt, end: 0, synced: revision, record, is_full: false };
+        journal.rewind(revision)?;
+        Ok(journal)
     }
 
     pub(super) fn synced(&self) -> Revision {
@@ -117,32 +147,36 @@ impl Journal {
             return Ok(false);
         }
         let record = &mut self.record;
-        let (head, writes) = record.split_at_mut(HEAD);
-        let numbers = [self.synced.0, writes.len() as u64, xxh3_64_with_seed(writes, self.synced.0)];
-        head.copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
+        let (place, writes) = record.split_at_mut(HEAD);
+        place.copy_from_slice(&head(self.synced, writes, self.salt));
         let length = record.len();
-        // An empty head ends the journal, so that an old value which lies beyond is never read as a record.
         record.extend([0; HEAD]);
         self.file.write_all_at(record, self.end as u64)?;
         self.file.sync_data()?;
         record.truncate(HEAD);
         (self.end, self.synced) = (self.end + length, revision);
-        Ok(true)
+        self.seal().map(|()| true)
     }
 
-    /// Starts over, since redb has committed `revision`. The file keeps its blocks, which makes syncs cheaper.
-    pub(super) fn rewind(&mut self, revision: Revision) {
+    /// Starts over, since redb has committed `revision`.
+    pub(super) fn rewind(&mut self, revision: Revision) -> io::Result<()> {
         (self.end, self.synced, self.is_full) = (0, revision, false);
         self.record.truncate(HEAD);
+        self.seal()
+    }
+
+    /// It needs no sync. A power cut that loses it costs only the check of the one record before it.
+    fn seal(&self) -> io::Result<()> {
+        self.file.write_all_at(&head(self.synced, &[], self.salt), self.end as u64)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Seek;
-
     use super::*;
     use crate::Entry;
+
+    const SALT: u64 = 7;
 
     fn sync_put(journal: &mut Journal, revision: u64, bytes: usize) -> bool {
         let (revision, value) = (Revision(revision), vec![7; bytes].into());
@@ -151,64 +185,68 @@ mod tests {
         journal.sync(revision).unwrap()
     }
 
-    fn replayed(mut file: &File, after: u64) -> Option<Vec<u64>> {
-        let mut revisions = Vec::new();
-        file.rewind().unwrap();
-        let note = |_, Revision(revision), _| {
-            revisions.push(revision);
-            io::Result::Ok(())
-        };
-        replay(file, Revision(after), note).ok().map(|_| revisions)
+    /// As far as any test writes.
+    fn bytes_of(journal: &Journal) -> Vec<u8> {
+        let mut bytes = vec![0; 400];
+        journal.file.read_exact_at(&mut bytes, 0).unwrap();
+        bytes
     }
 
-    fn flip(file: &File, at: usize) {
-        let mut byte = [0];
-        file.read_exact_at(&mut byte, at as u64).unwrap();
-        file.write_all_at(&[!byte[0]], at as u64).unwrap();
+    fn replayed(bytes: &[u8], after: u64) -> Option<Vec<u64>> {
+        let mut revisions = Vec::new();
+        let note = |_, Revision(revision), _| {
+            revisions.push(revision);
+            Ok(())
+        };
+        replay(bytes, SALT, Revision(after), note).unwrap().then_some(revisions)
     }
 
     fn with_three_records() -> Journal {
-        let mut journal = Journal::start(tempfile::tempfile().unwrap(), Revision(10)).unwrap();
+        let file = create(tempfile::tempdir().unwrap().path(), SALT).unwrap();
+        let mut journal = Journal::start(file, SALT, Revision(10)).unwrap();
         assert!((11..=13).all(|revision| sync_put(&mut journal, revision, 20)));
         journal
     }
 
     #[test]
-    fn a_record_that_is_torn_at_any_byte_leaves_those_before_it() {
-        let Journal { file, end, .. } = with_three_records();
-        assert_eq!(replayed(&file, 10).unwrap(), [11, 12, 13]);
-        for at in (0..end).rev() {
-            let whole = &[11, 12, 13][..at / (end / 3)];
-            flip(&file, at);
-            assert_eq!(replayed(&file, 10).unwrap(), whole, "changed at {at}");
-            file.set_len(at as u64).unwrap();
-            assert_eq!(replayed(&file, 10).unwrap(), whole, "cut at {at}");
-        }
-    }
-
-    #[test]
-    fn damage_before_a_whole_record_is_an_error() {
-        let Journal { file, end, .. } = with_three_records();
-        for at in 0..end / 3 * 2 {
-            flip(&file, at);
-            assert_eq!(replayed(&file, 10), None, "changed at {at}");
-            flip(&file, at);
-        }
-    }
-
-    #[test]
-    fn records_from_before_a_commit_are_not_replayed() {
+    fn a_write_that_is_torn_at_any_byte_leaves_those_before_it() {
         let mut journal = with_three_records();
-        journal.rewind(Revision(13));
-        assert_eq!(replayed(&journal.file, 13).unwrap(), [0_u64; 0]);
+        let (before, start) = (bytes_of(&journal), journal.end);
         sync_put(&mut journal, 14, 20);
-        assert_eq!(replayed(&journal.file, 13).unwrap(), [14]);
+        let mut written = bytes_of(&journal);
+        written[journal.end..].fill(0);
+        assert_eq!(replayed(&written, 10).unwrap(), [11, 12, 13, 14]);
+        for at in start + HEAD..journal.end - 2 {
+            for (early, late) in [(&before, &written), (&written, &before)] {
+                assert_eq!(replayed(&[&early[..at], &late[at..]].concat(), 10).unwrap(), [11, 12, 13], "at {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn damage_to_any_acknowledged_record_is_found() {
+        let journal = with_three_records();
+        for at in 0..journal.end {
+            let mut bytes = bytes_of(&journal);
+            bytes[at] ^= 1;
+            assert_eq!(replayed(&bytes, 10), None, "changed at {at}");
+        }
+    }
+
+    #[test]
+    fn records_from_before_a_commit_are_not_replayed_and_the_loss_of_that_commit_is_found() {
+        let mut journal = with_three_records();
+        journal.rewind(Revision(13)).unwrap();
+        assert_eq!(replayed(&bytes_of(&journal), 13).unwrap(), [0_u64; 0]);
+        assert_eq!(replayed(&bytes_of(&journal), 10), None);
+        sync_put(&mut journal, 14, 20);
+        assert_eq!(replayed(&bytes_of(&journal), 13).unwrap(), [14]);
     }
 
     #[test]
     fn what_does_not_fit_is_left_to_redb() {
         let mut journal = with_three_records();
         assert!(!sync_put(&mut journal, 14, MOST_BYTES) && !sync_put(&mut journal, 15, 1));
-        assert_eq!((journal.synced(), replayed(&journal.file, 10).unwrap()), (Revision(13), vec![11, 12, 13]));
+        assert_eq!((journal.synced(), replayed(&bytes_of(&journal), 10).unwrap()), (Revision(13), vec![11, 12, 13]));
     }
 }

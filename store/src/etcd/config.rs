@@ -3,17 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
 use floodwall_model::pem;
 
 use super::Progress;
-use crate::Op;
+use crate::AfterRestore;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
-
-/// Gives the writes that make a store safe to use after it has gone back to an earlier state.
-pub type AfterRestore = fn(DateTime<Utc>) -> Vec<Op>;
 
 /// Where etcd is, and how to sign in.
 #[derive(Clone)]
@@ -55,10 +51,7 @@ impl EtcdConfig {
     /// The files are read for each new connection, which is how renewed certificates come into use.
     pub(super) async fn options_for(&self, endpoint: &str) -> Result<ConnectOptions, String> {
         // Without `require_leader`, a member that is cut off from the others keeps its watches open and empty.
-        let mut options = ConnectOptions::new().with_connect_timeout(CONNECT_WITHIN).with_require_leader(true);
-        if let Some((name, password)) = &self.user {
-            options = options.with_user(name, password);
-        }
+        let options = ConnectOptions::new().with_connect_timeout(CONNECT_WITHIN).with_require_leader(true);
         if !endpoint.starts_with("https://") {
             let wants_tls = self.ca.is_some() || self.certificate.is_some();
             return if wants_tls {

@@ -11,13 +11,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use chrono::Utc;
 use etcd_client::GetOptions;
 use floodwall_model::Revision;
 use tokio_util::sync::CancellationToken;
 
 use super::Etcd;
 use super::keyspace::{Keyspace, revision_of};
+use super::maintenance::raft_key;
 use crate::identity::{EPOCHS, epoch_key};
 use crate::{Entry, Error, Guard, Key, Op, Range, Restored, Txn};
 
@@ -93,7 +93,10 @@ impl Etcd {
             };
             let known = known.or_else(|| self.0.config.progress.clone()).filter(|known| known.store_id == found.id);
             match known.filter(|known| found.is_behind(known)) {
-                Some(known) => self.begin_epoch(found, known.revision).await?,
+                Some(known) => {
+                    tracing::error!(was = %known.revision, is = %found.written(), "etcd has gone back in time; treating that as a restore");
+                    self.begin_epoch(found, known.revision, None).await?;
+                }
                 None => return Ok((self.adopt(found), newest)),
             }
         }
@@ -130,22 +133,27 @@ impl Etcd {
         epoch
     }
 
+    /// Begins a new epoch, if `guard` holds in this one.
+    pub(super) async fn go_back_from(&self, seen: Revision, guard: Guard) -> Result<(), Error> {
+        let known = self.confirm_epoch().await?.0.progress();
+        let found = self.find_epoch().await?.0.filter(|found| found.id == known.store_id);
+        self.begin_epoch(found.ok_or_else(|| replaced(Some(&known)))?, seen, Some(guard)).await?;
+        self.confirm_epoch().await.map(drop)
+    }
+
     /// If several servers try this at once, one succeeds and the others find its epoch.
-    async fn begin_epoch(&self, lost: Found, newest_known: Revision) -> Result<(), Error> {
-        tracing::error!(was = %newest_known, is = %lost.written(), "etcd has gone back in time; treating that as a restore");
-        let restored = Restored { time: Utc::now(), unannounced: true };
-        let mut ops = (self.0.config.after_restore)(restored.time);
+    async fn begin_epoch(&self, lost: Found, newest_known: Revision, guard: Option<Guard>) -> Result<(), Error> {
+        let restored = Restored::now(true);
         let floor = restored.revision_floor(newest_known.max(lost.written()));
+        let mut ops = restored.ops(self.0.config.after_restore);
         ops.push(Op::put_json(epoch_key(&lost.id, floor), &0, None));
-        ops.push(Op::put_json(Restored::key(), &restored, None));
-        ops.push(Op::Delete(lost.entry.key.clone()));
-        self.send(&self.0.plain, &Txn::new([Guard::Present(lost.entry.key)], ops), None).await.map(drop)
+        ops.extend([lost.entry.key.clone(), raft_key()].map(Op::Delete));
+        let guards: Vec<_> = guard.into_iter().chain([Guard::Present(lost.entry.key)]).collect();
+        self.send(&self.0.plain.raised_by(lost.floor), &Txn::new(guards, ops), None).await.map(drop)
     }
 }
 
 fn replaced(known: Option<&Progress>) -> Error {
     let id = known.map_or("", |known| &known.store_id);
-    Error::Unavailable(format!(
-        "it no longer holds store {id}; bring that back, or restart this server to use what it holds now"
-    ))
+    Error::Unavailable(format!("it no longer holds store {id}; bring that back, or restore a backup of it"))
 }

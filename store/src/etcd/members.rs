@@ -5,9 +5,10 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Client, KvClient, LeaseClient, WatchClient};
+use etcd_client::{Client, KvClient, LeaseClient, MaintenanceClient, WatchClient};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
@@ -33,12 +34,14 @@ pub(super) enum Repeat {
 /// A connection to one member.
 pub(super) struct Member {
     client: Client,
+    /// When its token was last renewed. Signing in is slow on purpose, so one call does it for all.
+    signed_in: tokio::sync::Mutex<Instant>,
     pub(super) renewals: Renewals,
     pub(super) dropped: CancellationToken,
 }
 
 impl Member {
-    // A page or a catch-up is bounded in keys, not bytes, so the default limit of 4 MiB could refuse it for ever.
+    // A batch of reads or a catch-up is bounded in keys, not bytes, so the default limit of 4 MiB could refuse it for ever.
     pub(super) fn kv(&self) -> KvClient {
         self.client.kv_client().max_decoding_message_size(usize::MAX)
     }
@@ -49,6 +52,20 @@ impl Member {
 
     pub(super) fn lease(&self) -> LeaseClient {
         self.client.lease_client()
+    }
+
+    pub(super) fn maintenance(&self) -> MaintenanceClient {
+        self.client.maintenance_client()
+    }
+
+    /// Gets a new token, unless that has been done since a call was `sent`.
+    async fn sign_in_again(&self, sent: Instant) -> Result<(), etcd_client::Error> {
+        let mut signed_in = self.signed_in.lock().await;
+        if *signed_in <= sent {
+            self.client.refresh_token().await?;
+            *signed_in = Instant::now();
+        }
+        Ok(())
     }
 }
 
@@ -63,12 +80,15 @@ pub(super) struct Members {
     config: Arc<EtcdConfig>,
     turn: Mutex<Arc<Turn>>,
     closed: CancellationToken,
+    /// Whether etcd is past its quota, and takes no writes.
+    has_alarm: AtomicBool,
 }
 
 /// What an error from etcd calls for.
 enum Failure {
     /// etcd has answered, and any member would answer the same.
     Final(Error),
+    Full(String),
     SignInAgain(String),
     NotSent(String),
     MaybeSent(String),
@@ -81,7 +101,15 @@ impl Members {
         }
         let closed = CancellationToken::new();
         let turn = Turn { endpoint: 0, member: OnceCell::new(), over: closed.child_token() };
-        Ok(Self { config, turn: Mutex::new(Arc::new(turn)), closed })
+        Ok(Self { config, turn: Mutex::new(Arc::new(turn)), closed, has_alarm: false.into() })
+    }
+
+    pub(super) fn has_alarm(&self) -> bool {
+        self.has_alarm.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_alarm(&self, has_alarm: bool) {
+        self.has_alarm.store(has_alarm, Ordering::Relaxed);
     }
 
     pub(super) fn close(&self) {
@@ -109,6 +137,7 @@ impl Members {
                     continue;
                 }
             };
+            let sent = Instant::now();
             let failure = match timeout(ANSWER_WITHIN, call(member.clone())).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => classify(&error),
@@ -117,9 +146,13 @@ impl Members {
             let may_repeat = repeat == Repeat::Freely || !matches!(failure, Failure::MaybeSent(_));
             match failure {
                 Failure::Final(error) => return Err(error),
+                Failure::Full(why) => {
+                    self.set_alarm(true);
+                    return Err(Error::Unavailable(why));
+                }
                 Failure::SignInAgain(why) => {
                     cause = why;
-                    if !matches!(timeout(ANSWER_WITHIN, member.client.refresh_token()).await, Ok(Ok(()))) {
+                    if !matches!(timeout(ANSWER_WITHIN, member.sign_in_again(sent)).await, Ok(Ok(()))) {
                         self.end(&turn);
                     }
                 }
@@ -137,11 +170,26 @@ impl Members {
 
     async fn connect(&self, turn: &Turn) -> Result<Arc<Member>, String> {
         let endpoint = &self.config.endpoints[turn.endpoint];
-        let connecting = Client::connect([endpoint], Some(self.config.options_for(endpoint).await?));
+        let options = self.config.options_for(endpoint).await?;
+        let connecting = async {
+            if let Some((name, password)) = &self.config.user {
+                match Client::connect([endpoint], Some(options.clone().with_user(name, password))).await {
+                    // Once it is enabled, etcd asks for a name, and the next connection gives it.
+                    Err(error) if describe(&error).contains("authentication is not enabled") => {}
+                    signed_in => return signed_in,
+                }
+            }
+            Client::connect([endpoint], Some(options)).await
+        };
         let connecting = turn.over.run_until_cancelled(timeout(ANSWER_WITHIN, connecting));
         let Some(Ok(client)) = connecting.await else { return Err("signing in got no answer".into()) };
         let client = client.map_err(|error| describe(&error))?;
-        Ok(Arc::new(Member { client, renewals: Renewals::default(), dropped: turn.over.clone() }))
+        Ok(Arc::new(Member {
+            client,
+            signed_in: Instant::now().into(),
+            renewals: Renewals::default(),
+            dropped: turn.over.clone(),
+        }))
     }
 
     /// Moves on to the next endpoint, unless another call already has.
@@ -171,6 +219,9 @@ fn classify(error: &etcd_client::Error) -> Failure {
         Code::NotFound if why.contains("lease not found") => Failure::Final(Error::LeaseGone),
         // A future revision is one that a restore has undone.
         Code::OutOfRange if why.contains("required revision") => Failure::Final(Error::Compacted),
+        Code::OutOfRange if why.contains("message length too large") => Failure::Final(Error::TooLarge(why)),
+        Code::ResourceExhausted if why.contains("space exceeded") => Failure::Full(why),
+        _ if why.contains("not supported for learner") || why.contains("user name is empty") => Failure::NotSent(why),
         Code::Unauthenticated => Failure::SignInAgain(why),
         Code::InvalidArgument if why.contains("auth store is old") => Failure::SignInAgain(why),
         Code::InvalidArgument | Code::PermissionDenied | Code::ResourceExhausted | Code::FailedPrecondition => {

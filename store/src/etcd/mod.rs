@@ -3,8 +3,10 @@
 mod config;
 mod epoch;
 mod keyspace;
+mod maintenance;
 mod members;
 mod merging;
+mod prefixes;
 mod renewals;
 mod watch;
 
@@ -16,14 +18,18 @@ use etcd_client::{GetOptions, GetResponse, SortOrder, SortTarget, TxnOp};
 use floodwall_model::Revision;
 use parking_lot::Mutex;
 
-pub use self::config::{AfterRestore, EtcdConfig};
+pub use self::config::EtcdConfig;
 use self::epoch::Epoch;
 pub use self::epoch::Progress;
 use self::keyspace::Keyspace;
+use self::maintenance::Status;
 use self::members::{Member, Members, Repeat};
 use self::merging::Merger;
 use crate::contract::{Backend, Reader};
-use crate::{Changes, Entry, Error, Key, Lease, LeaseId, Outcome, Page, Range, Txn};
+use crate::{Changes, Entry, Error, Guard, Key, Lease, LeaseId, Outcome, Page, Range, Space, Txn};
+
+/// A page that would be larger is asked for again, with fewer keys.
+const LARGEST_PAGE: usize = 32 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Etcd(Arc<Shared>);
@@ -32,6 +38,7 @@ struct Shared {
     config: Arc<EtcdConfig>,
     members: Members,
     merger: Merger,
+    status: Mutex<Status>,
     /// The prefix, with revisions as etcd counts them.
     plain: Keyspace,
     /// Known from the first pinned read on. Until then, as while a store is made or restored, nothing is guarded.
@@ -49,7 +56,7 @@ impl Etcd {
     pub(crate) async fn connect(config: EtcdConfig) -> Result<Self, Error> {
         let (plain, config) = (Keyspace::new(&config.prefix)?, Arc::new(config));
         let (members, merger, epoch) = (Members::new(config.clone())?, Merger::default(), Mutex::default());
-        let etcd = Self(Arc::new(Shared { config, members, merger, plain, epoch }));
+        let etcd = Self(Arc::new(Shared { config, members, merger, status: Mutex::default(), plain, epoch }));
         match etcd.read(etcd.0.plain.path(""), GetOptions::new()).await {
             Err(Error::Unavailable(cause)) => {
                 Err(Error::CannotOpen(format!("cannot use etcd at {}: {cause}", etcd.0.config.endpoints.join(", "))))
@@ -64,10 +71,10 @@ impl Etcd {
 
     async fn read(&self, path: String, options: GetOptions) -> Result<GetResponse, Error> {
         let (path, options) = (&*path, &options);
-        self.0
-            .members
-            .call(Repeat::Freely, |member| async move { member.kv().get(path, Some(options.clone())).await })
-            .await
+        let read = |member: Arc<Member>| async move {
+            member.kv().max_decoding_message_size(LARGEST_PAGE).get(path, Some(options.clone())).await
+        };
+        self.0.members.call(Repeat::Freely, read).await
     }
 
     async fn send_alone(&self, txn: &Txn) -> Result<Outcome, Error> {
@@ -81,7 +88,10 @@ impl Etcd {
         let mut outcome = keyspace.outcome(&self.0.members.call(Repeat::IfNotSent, send).await?);
         if let (Some(epoch), Some((_, seen))) = (epoch, seen) {
             match &mut outcome {
-                Outcome::Written(revision) if txn.is_witnessed() => epoch.saw(*revision),
+                Outcome::Written(revision) if txn.is_witnessed() => {
+                    epoch.saw(*revision);
+                    self.0.members.set_alarm(false);
+                }
                 Outcome::Refused(found) => {
                     let lost = || {
                         Error::Unavailable("etcd has lost writes, as after a restore, or holds another store".into())
@@ -116,14 +126,20 @@ impl Reader for At {
     async fn range(&self, range: &Range) -> Result<Page, Error> {
         let (low, high) = range.bounds();
         let mut options = GetOptions::new().with_range(self.keyspace.path(&high));
-        options = options.with_limit(range.limit as i64).with_revision(self.revision);
+        options = options.with_revision(self.revision);
         if range.descending {
             options = options.with_sort(SortTarget::Key, SortOrder::Descend);
         }
         if range.keys_only {
             options = options.with_keys_only();
         }
-        let mut found = self.etcd.read(self.keyspace.path(&low), options).await?;
+        let mut limit = range.limit as i64;
+        let mut found = loop {
+            match self.etcd.read(self.keyspace.path(&low), options.clone().with_limit(limit)).await {
+                Err(Error::TooLarge(_)) if limit > 1 => limit = (limit / 16).max(1),
+                found => break found?,
+            }
+        };
         let entries = found.take_kvs().into_iter().map(|stored| self.keyspace.entry(stored.0)).collect();
         Ok(Page { entries, more: found.more() })
     }
@@ -172,6 +188,40 @@ impl Backend for Etcd {
 
     fn progress(&self) -> Option<Progress> {
         self.epoch().map(|epoch| epoch.progress())
+    }
+
+    fn durable(&self) -> (Revision, Option<Guard>) {
+        let Some(epoch) = self.epoch() else { return (Revision::ZERO, None) };
+        let seen = epoch.seen();
+        (seen, Some(Guard::Modified(epoch.key.clone(), seen)))
+    }
+
+    async fn go_back(&self, seen: Revision, guard: Guard) -> Result<(), Error> {
+        self.go_back_from(seen, guard).await
+    }
+
+    fn space(&self) -> Space {
+        self.0.status.lock().space(self.0.members.has_alarm())
+    }
+
+    async fn maintain(&self, leads: bool) -> Result<(), Error> {
+        self.follow_status(leads).await
+    }
+
+    fn has_reliable_watches(&self) -> bool {
+        self.0.status.lock().has_reliable_watches
+    }
+
+    async fn check_not_nested(&self) -> Result<(), Error> {
+        let own = self.0.plain.path("");
+        // A user that may not read above its prefix cannot tell.
+        match self.store_above(own.trim_end_matches('/')).await.unwrap_or_default() {
+            None => Ok(()),
+            Some(outer) => Err(Error::CannotOpen(format!(
+                "the prefix {own} lies inside the store at {outer}, whose restore would delete it; choose an \
+                 --etcd-prefix beside that one"
+            ))),
+        }
     }
 
     async fn close(&self) -> Result<(), Error> {

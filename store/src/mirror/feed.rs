@@ -11,11 +11,12 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use floodwall_model::Revision;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, Mirror, View, marker};
-use crate::{Change, Changes, Error, Outcome, Restored};
+use crate::{Change, Changes, Error, Outcome, Restored, Snapshot};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
@@ -40,12 +41,15 @@ impl From<Error> for Break {
 pub struct Feed {
     mirror: Mirror,
     views: Vec<Arc<dyn View>>,
+    /// The last list, where a watch may miss events at a compaction. Once that is compacted, the feed lists again.
+    listed: Mutex<Option<Arc<Snapshot>>>,
 }
 
 impl Feed {
     /// Loads `views` from the store. They stay as they are until [`Self::run`] is polled.
-    pub async fn load(mirror: Mirror, views: Vec<Arc<dyn View>>) -> Result<Self, Error> {
-        let feed = Self { mirror, views };
+    pub async fn load(mirror: Mirror, mut views: Vec<Arc<dyn View>>) -> Result<Self, Error> {
+        views.push(mirror.0.lineage.clone());
+        let feed = Self { mirror, views, listed: Mutex::default() };
         feed.reload().await?;
         feed.set_health(Health::Fresh(Instant::now()));
         Ok(feed)
@@ -86,6 +90,11 @@ impl Feed {
         }
         // The store may have been swapped while it was away; none of another's changes may be applied.
         self.probe().await?;
+        // Or it may have gone back, and other servers have since written more than was lost.
+        let signed = self.mirror.0.signed.borrow().clone();
+        if !signed.is_empty() && self.mirror.store().go_back_unless_it_has(&signed).await? {
+            return Err(Break::Missed);
+        }
         let changes = self.mirror.store().watch(self.mirror.revision()).await?;
         tokio::select! {
             ended = self.apply_all(changes) => ended,
@@ -96,12 +105,13 @@ impl Feed {
     async fn reload(&self) -> Result<(), Error> {
         let store = self.mirror.store();
         let snapshot = store.snapshot().await?;
-        *self.mirror.0.restored.lock() = snapshot.get(&Restored::key()).await?.map(|entry| entry.json()).transpose()?;
+        *self.mirror.0.restored.lock() = store.restored().await?;
         for view in &self.views {
             view.load(&snapshot).await?;
         }
         self.mirror.0.metrics.loads.inc();
         self.set_revision(snapshot.revision());
+        *self.listed.lock() = (!store.backend.has_reliable_watches()).then(|| snapshot.into());
         // On a shared etcd, that revision may be another tenant's, which the other servers never hear of.
         // The marker takes them past it, so that they do not seem behind to this server's clients.
         if store.is_shared()
@@ -155,6 +165,10 @@ impl Feed {
         if self.mirror.store().snapshot().await?.revision() < shown {
             tracing::error!(%shown, "the store has gone back to an earlier revision");
             return Err(Break::Missed);
+        }
+        let listed = self.listed.lock().clone();
+        if let Some(listed) = listed {
+            listed.get(&Restored::key()).await?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod feed;
 mod metrics;
+mod upkeep;
 mod view;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use floodwall_model::Revision;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -21,6 +22,7 @@ pub use feed::Feed;
 use metrics::Metrics;
 pub use view::View;
 
+use crate::lineage::Lineage;
 use crate::{Durability, Error, Key, Op, Outcome, Restored, Store, Txn};
 
 /// How long a write waits to be mirrored. It covers a failover between etcd members.
@@ -46,6 +48,8 @@ struct Shared {
     revision: watch::Sender<Revision>,
     health: watch::Sender<Health>,
     restored: Mutex<Option<Restored>>,
+    lineage: Arc<RwLock<Lineage>>,
+    signed: watch::Sender<Bytes>,
     metrics: Metrics,
 }
 
@@ -57,6 +61,8 @@ impl Mirror {
             revision: watch::Sender::new(Revision::ZERO),
             health: watch::Sender::new(Health::Stale),
             restored: Mutex::default(),
+            lineage: Arc::default(),
+            signed: watch::Sender::default(),
             metrics: Metrics::new(metrics),
         }))
     }

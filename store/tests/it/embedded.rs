@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use floodwall_store::{Durability, Entry, Error, FORMAT_VERSION, Key, Op, Outcome, Range, Store, Txn};
+use floodwall_store::{
+    Accept, Durability, EmbeddedConfig, Entry, Error, FORMAT_VERSION, Key, Op, Outcome, Range, Store, Target, Txn,
+};
 use futures_util::StreamExt;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
@@ -20,7 +22,8 @@ async fn after_a_crash(folder: &Path) -> (Store, TempDir) {
     for file in FILES {
         std::fs::copy(folder.join(file), copy.path().join(file)).unwrap();
     }
-    (Store::embedded(copy.path()).await.unwrap(), copy)
+    let moved = EmbeddedConfig { accept: Accept::Move, ..EmbeddedConfig::new(copy.path()) };
+    (Target::Embedded(moved).open().await.unwrap(), copy)
 }
 
 fn soon(name: &str) -> Txn {
@@ -36,7 +39,8 @@ async fn a_clean_restart_keeps_the_id_the_keys_and_the_revision() {
 
     let reopened = Store::embedded(folder.path()).await.unwrap();
     assert_eq!((reopened.id(), read(&reopened, "a").await.as_deref()), (store.id(), Some("soon")));
-    assert_eq!(write(&reopened, [put("b", "")]).await, revision.next());
+    assert_eq!(reopened.get(&key("a")).await.unwrap().unwrap().modified, revision);
+    assert!(write(&reopened, [put("b", "")]).await > revision);
     assert_ne!(Store::embedded(tempdir().unwrap().path()).await.unwrap().id(), store.id());
 }
 

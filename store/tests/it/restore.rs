@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use floodwall_harness::{Backing, Etcd, on_both_stores};
-use floodwall_store::{BackupFile, Error, EtcdConfig, Guard, Op, Outcome, Store, Target, Txn};
+use floodwall_store::{
+    BackupFile, EmbeddedConfig, Error, EtcdConfig, FORMAT_VERSION, Found, Guard, Op, Outcome, Restore, Store, Target,
+    Txn,
+};
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::tempdir;
 
@@ -37,12 +40,13 @@ async fn a_restore_brings_back_one_moment_under_higher_revisions(backing: Backin
     std::fs::write(&file, [vec![header], chunks.try_collect().await.unwrap()].concat().concat()).unwrap();
 
     let target = match &backing {
-        Backing::Embedded => Target::Embedded(folder.path().join("data")),
+        Backing::Embedded => Target::Embedded(EmbeddedConfig::new(&folder.path().join("data"))),
         Backing::Etcd(etcd) => Target::Etcd(Box::new(EtcdConfig::new(etcd.urls.clone()))),
     };
-    assert!(target.open_existing().await.unwrap().is_none());
+    assert_eq!(target.inspect().await, Ok(Found::Nothing));
     for _ in 0..2 {
-        target.restore(BackupFile::open(&file).unwrap(), mark).await.unwrap();
+        let amendments = mark(Default::default());
+        target.restore(Restore { amendments, ..Restore::of(BackupFile::open(&file).unwrap()) }).await.unwrap();
         let store = target.open().await.unwrap();
         assert_eq!(store.id(), source.id());
         for (name, value) in [
@@ -87,8 +91,8 @@ async fn any_damage_to_a_backup_is_found_but_windows_line_ends_are_none() {
     }
     assert!(opens(&whole.repeat(2)).is_err());
     let text = String::from_utf8(whole).unwrap();
-    assert_eq!(opens(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes()), Ok(2));
-    let newer = opens(text.replace(r#""floodwall_backup":1"#, r#""floodwall_backup":2"#).as_bytes());
+    assert_eq!(opens(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes()), Ok(3));
+    let newer = opens(text.replace(&format!(r#"backup":{FORMAT_VERSION}"#), r#"backup":99"#).as_bytes());
     assert!(matches!(newer, Err(Error::CannotOpen(why)) if why.contains("newer release")));
 }
 
@@ -134,7 +138,9 @@ async fn a_new_server_that_writes_first_does_not_hide_that_etcd_has_gone_back() 
     let old = Store::etcd(config.clone()).await.unwrap();
     etcd.save().await;
     old.snapshot().await.unwrap();
-    write(&old, [put("a", "lost")]).await;
+    for _ in 0..2 {
+        write(&old, [put("a", "lost")]).await;
+    }
     let lost = write(&old, [put("b", "lost")]).await;
     old.snapshot().await.unwrap();
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Process, Rest, free_port};
+use crate::{PeerLinks, Process, Reply, Rest, free_port, shell};
 
 /// A running etcd cluster.
 pub struct Etcd {
@@ -12,6 +12,28 @@ pub struct Etcd {
     pub members: Vec<Process>,
     /// The members' client URLs.
     pub urls: Vec<String>,
+    /// The paths between the members.
+    pub links: PeerLinks,
+}
+
+fn new_url() -> String {
+    format!("http://127.0.0.1:{}", free_port())
+}
+
+/// The flags that make a process member `n` of the cluster whose members have `peer_urls`.
+fn membership(n: usize, peer_urls: &[String]) -> String {
+    let cluster: Vec<_> = peer_urls.iter().enumerate().map(|(n, url)| format!("m{n}={url}")).collect();
+    format!(
+        "--name m{n} --data-dir data --initial-advertise-peer-urls {} --initial-cluster {}",
+        peer_urls[n],
+        cluster.join(",")
+    )
+}
+
+fn member(mut command: Command, membership: &str, url: &str, listens_to_peers: &str) -> Process {
+    command.args(membership.split(' ')).args(["--logger", "zap", "--log-level", "error"]);
+    command.args(["--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", listens_to_peers]);
+    Process::spawn(command)
 }
 
 impl Etcd {
@@ -22,20 +44,28 @@ impl Etcd {
 
     /// As [`Self::start`], through a command of the caller's that ends in `etcd`.
     pub async fn start_with(size: usize, flags: &[&str], etcd: impl Fn() -> Command) -> Self {
-        let new_urls = || (0..size).map(|_| format!("http://127.0.0.1:{}", free_port())).collect::<Vec<_>>();
-        let (urls, peer_urls) = (new_urls(), new_urls());
-        let cluster: Vec<_> = peer_urls.iter().enumerate().map(|(n, url)| format!("m{n}={url}")).collect();
+        let [urls, peer_urls] = [(); 2].map(|()| (0..size).map(|_| new_url()).collect::<Vec<_>>());
+        let links = PeerLinks::between(&peer_urls).await;
         let members = (0..size).map(|n| {
             let mut command = etcd();
-            command.args(["--name", &format!("m{n}"), "--data-dir", "data", "--logger", "zap", "--log-level", "error"]);
-            command.args(["--listen-client-urls", &urls[n], "--advertise-client-urls", &urls[n]]);
-            command.args(["--listen-peer-urls", &peer_urls[n], "--initial-advertise-peer-urls", &peer_urls[n]]);
-            command.args(["--initial-cluster", &cluster.join(",")]).args(flags);
-            Process::spawn(command)
+            command.args(flags);
+            member(command, &membership(n, &links.urls), &urls[n], &peer_urls[n])
         });
-        let mut etcd = Self { members: members.collect(), urls };
+        let mut etcd = Self { members: members.collect(), urls, links };
         etcd.wait_until_healthy().await;
         etcd
+    }
+
+    /// Adds a member that only learns, and waits until it answers.
+    pub async fn add_learner(&mut self) {
+        let (url, peer_url, mut command) = (new_url(), new_url(), Command::new("etcd"));
+        self.call("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true})).await;
+        command.arg("--initial-cluster-state=existing");
+        let peer_urls = [&self.links.urls[..], std::slice::from_ref(&peer_url)].concat();
+        let mut learner = member(command, &membership(self.members.len(), &peer_urls), &url, &peer_url);
+        learner.wait_for_http(&format!("{url}/version")).await;
+        self.members.push(learner);
+        self.urls.push(url);
     }
 
     /// Waits until every member has a leader.
@@ -47,32 +77,49 @@ impl Etcd {
 
     /// Calls etcd's JSON gateway, as in `call("lease/leases", json!({}))`. Its numbers are strings.
     pub async fn call(&self, method: &str, body: Value) -> Value {
-        Rest::anonymous(&self.urls[0]).post(&format!("//v3/{method}"), body).await.ok()
+        self.try_call(method, body).await.ok()
     }
 
-    /// Keeps a copy of each member's data, for [`Self::go_back`]. The members restart for it.
+    /// As [`Self::call`], whether or not it succeeds.
+    pub async fn try_call(&self, method: &str, body: Value) -> Reply {
+        Rest::anonymous(&self.urls[0]).post(&format!("//v3/{method}"), body).await
+    }
+
+    /// As [`Rest::metric`], of the first member.
+    pub async fn metric(&self, series: &str) -> f64 {
+        Rest::anonymous(&self.urls[0]).metric(series).await
+    }
+
+    /// Keeps a copy of each member's data, to go back to. The members restart for it.
     pub async fn save(&mut self) {
-        self.copy_data("data", "saved").await;
-    }
-
-    /// Returns to the state of [`Self::save`], as a restore of etcd's own snapshot does.
-    pub async fn go_back(&mut self) {
-        self.copy_data("saved", "data").await;
-    }
-
-    async fn copy_data(&mut self, from: &str, to: &str) {
-        self.members.iter_mut().for_each(Process::kill);
+        // An orderly stop, so that the database file is a snapshot of all that was written.
         for member in &mut self.members {
-            std::fs::remove_dir_all(member.folder().join(to)).ok();
-            assert!(Command::new("cp").args(["-a", from, to]).current_dir(member.folder()).status().unwrap().success());
+            member.signal(crate::Signal::TERM);
+        }
+        for member in &mut self.members {
+            member.wait().await;
+        }
+        self.restart_after(|_| "rm -rf saved && cp -a data saved".into()).await;
+    }
+
+    /// Returns to the state of [`Self::save`], as a rollback of the members' volumes does.
+    pub async fn go_back(&mut self) {
+        self.restart_after(|_| "rm -r data && cp -a saved data".into()).await;
+    }
+
+    /// Returns to the state of [`Self::save`] by `etcdutl snapshot restore`, with `flags` added.
+    pub async fn restore_snapshot(&mut self, flags: &str) {
+        let (peer_urls, snapshot) = (self.links.urls.clone(), self.members[0].folder().join("saved/member/snap/db"));
+        let restore = format!("etcdutl snapshot restore {} --skip-hash-check {flags}", snapshot.display());
+        self.restart_after(|n| format!("rm -r data && {restore} {} >>log 2>&1", membership(n, &peer_urls))).await;
+    }
+
+    async fn restart_after(&mut self, script: impl Fn(usize) -> String) {
+        self.members.iter_mut().for_each(Process::kill);
+        for (n, member) in self.members.iter_mut().enumerate() {
+            shell(member.folder(), &script(n));
             member.respawn(|_| {});
         }
         self.wait_until_healthy().await;
-    }
-
-    /// Makes etcd forget all revisions but the newest.
-    pub async fn compact(&self) {
-        let revision = self.call("kv/range", json!({"key": "AA=="})).await["header"]["revision"].clone();
-        self.call("kv/compaction", json!({"revision": revision, "physical": true})).await;
     }
 }

@@ -5,12 +5,16 @@ mod browser;
 mod certificates;
 mod consul;
 mod etcd;
+mod etcd_admin;
 mod fake_clock;
+mod files;
 mod fuzz;
+mod peer_links;
 mod process;
 mod proxy;
 mod rest;
 mod server;
+mod volume;
 mod wait;
 
 pub use browser::Browser;
@@ -18,11 +22,14 @@ pub use certificates::Certificates;
 pub use consul::start_consul;
 pub use etcd::Etcd;
 pub use fake_clock::FakeClock;
+pub use files::{roll_back, shell};
 pub use fuzz::{fuzz, fuzz_text};
+pub use peer_links::PeerLinks;
 pub use process::{Process, Signal, free_port};
 pub use proxy::Proxy;
 pub use rest::{Reply, Rest};
 pub use server::{ADMIN_TOKEN, Backing, Launch, Output, Server};
+pub use volume::Volume;
 pub use wait::{eventually, stays, within};
 
 /// Declares each named `async fn(Backing)` as two tests, one on each store.

@@ -159,6 +159,15 @@ impl Server {
         self.wait_until_ready().await;
     }
 
+    /// Starts it again, asserts that it refuses to, and returns what it said.
+    pub async fn refused_start(&mut self) -> String {
+        self.process.kill();
+        let said_before = self.process.log().len();
+        self.process.respawn(|_| {});
+        assert_eq!(self.process.wait().await.code(), Some(1));
+        self.process.log().split_off(said_before)
+    }
+
     /// Makes a token named after its role.
     pub async fn token(&self, role: &str) -> String {
         self.admin.post("/tokens", json!({"name": role, "role": role})).await.ok()["token"].as_str().unwrap().to_owned()

@@ -15,7 +15,7 @@ on_both_stores!(running_clients_carry_on_after_a_restore);
 async fn running_clients_carry_on_after_a_restore(backing: Backing) {
     let mut server = start(&backing).await;
     let file = back_up(&server, "backup").await;
-    clients_carry_on(&mut server, async |server| restore(server, &backing, &file).await).await;
+    clients_carry_on(&mut server, false, async |server| restore(server, &backing, &file).await).await;
 }
 
 #[tokio::test]
@@ -27,7 +27,7 @@ async fn running_clients_carry_on_after_etcd_has_gone_back_and_an_alert_says_so(
     etcd.save().await;
     wait_for_store(&server).await;
     assert!(!has_alert(&server, "store_restored").await, "a restart of etcd is no restore");
-    clients_carry_on(&mut server, async |server| {
+    clients_carry_on(&mut server, true, async |server| {
         etcd.go_back().await;
         eventually("the alert is raised", async || has_alert(server, "store_restored").await).await;
     })
@@ -58,7 +58,7 @@ async fn wait_for_store(server: &Server) {
 }
 
 /// `go_back` returns the store to how it is now, after a client has seen 200 more revisions.
-async fn clients_carry_on(server: &mut Server, go_back: impl AsyncFnOnce(&mut Server)) {
+async fn clients_carry_on(server: &mut Server, ids_pause: bool, go_back: impl AsyncFnOnce(&mut Server)) {
     let (admin, client) = (server.admin.clone(), sdk([&server.url]).connect().await.unwrap());
     let (forgotten, next) = (client.switch("forgotten").await.unwrap(), client.switch("next").await.unwrap());
     let (shop, issuer) = (client.service("shop").await.unwrap(), client.ids().local().await.unwrap());
@@ -88,9 +88,12 @@ async fn clients_carry_on(server: &mut Server, go_back: impl AsyncFnOnce(&mut Se
     })
     .await;
 
-    // The store has forgotten the issuer's claim, so it gives out none until every old one must have run out.
+    // If the store has forgotten the issuer's claim, it gives out none until every old one must have run out.
     let newcomer = sdk([&server.url]).connect().await.unwrap();
-    assert!(newcomer.ids().local().await.unwrap_err().detail.contains("restored"));
+    match async { newcomer.ids().local().await?.batch(1000).await }.await {
+        Ok(more) if !ids_pause => ids.extend(more),
+        refused => assert!(ids_pause && refused.unwrap_err().detail.contains("restored")),
+    }
     ids.extend(issuer.batch(1000).await.into_iter().chain(newcomer.ids().batch(1000).await).flatten());
     assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len());
 }

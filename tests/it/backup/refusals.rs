@@ -36,7 +36,7 @@ async fn a_damaged_or_newer_file_is_refused_with_nothing_written(backing: Backin
         ([&lines[..1], &lines[2..]].concat().concat(), "checksum"),
         (whole.replacen("access/", "accesz/", 1), "checksum"),
         (whole.repeat(2), "more after its end"),
-        (whole.replacen("\"floodwall_backup\":1", "\"floodwall_backup\":999", 1), "run a newer release"),
+        (whole.replacen("\"floodwall_backup\":", "\"floodwall_backup\":99", 1), "run a newer release"),
     ] {
         std::fs::write(&file, text).unwrap();
         assert_refused(on_store(&server, &backing, &["restore", &file, "--replace"]).await, 2, cause);
