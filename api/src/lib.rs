@@ -13,6 +13,7 @@ mod grpc;
 mod health;
 mod holds;
 pub mod ids;
+pub mod quotas;
 pub mod registry;
 mod rest;
 pub mod stock;

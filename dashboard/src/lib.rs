@@ -25,6 +25,7 @@ use floodwall_api::ids::Ids;
 use floodwall_limits::Traffic;
 use floodwall_limits::stock::Stocks;
 use floodwall_model::documents::MAX_BODY_BYTES;
+use floodwall_quotas::Quotas;
 use floodwall_registry::Registry;
 use floodwall_switches::Documents;
 
@@ -55,6 +56,8 @@ pub struct Rooms {
     pub documents: Arc<Documents>,
     /// ID generators.
     pub ids: Arc<Ids>,
+    /// Storage quotas.
+    pub quotas: Arc<Quotas>,
     /// Services and their instances.
     pub registry: Arc<Registry>,
     /// Flash-sale stock.

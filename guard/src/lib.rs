@@ -36,6 +36,8 @@ pub use breaker::BreakerState;
 pub use call::{Call, Outcome, Priority};
 pub use clock::Clock;
 pub use guard::{Guard, Permit, Quota};
+#[doc(hidden)]
+pub use overload::memory_limit;
 pub use overload::{Load, Sensor};
 pub use refusal::{Failure, Reason, Refusal};
 pub use rule::{InvalidRule, Rule};

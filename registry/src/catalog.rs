@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use floodwall_model::Revision;
+use floodwall_quotas::{Metered, Tally};
 use floodwall_store::{Error, Event, Key, Snapshot, View};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
@@ -52,6 +53,12 @@ impl Catalog {
             sleep(SWEEP_EVERY).await;
             self.state.write().forget_empty(before, |service| self.followers.follow(service));
         }
+    }
+}
+
+impl Metered for Catalog {
+    fn read(&self, reader: &mut dyn FnMut(&Tally)) {
+        reader(&self.state.read().indexes.tally);
     }
 }
 

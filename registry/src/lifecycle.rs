@@ -8,6 +8,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Name, Problem, ProblemKind, Revision};
+use floodwall_quotas::Write;
 use floodwall_store::{Error, Guard, LeaseId, Op, Txn};
 
 use crate::room::contended;
@@ -25,6 +26,7 @@ const LEFT_TO_RUN_OUT: Duration = Duration::from_secs(60);
 /// What a registration finds in its place.
 #[derive(Default)]
 struct Earlier {
+    bytes: u64,
     alive: Option<Alive>,
     same_ttl: bool,
     session: CompactString,
@@ -49,6 +51,7 @@ impl Earlier {
             }
         }
         Ok(slot.map_or_else(Self::default, |slot| Self {
+            bytes: slot.record.bytes(path),
             alive: slot.alive,
             same_ttl: slot.record.ttl_ms == record.ttl_ms,
             session: slot.record.session.clone(),
@@ -122,6 +125,8 @@ impl Registry {
         sessions: Option<&[&str]>,
     ) -> Result<Claim<Registered>, Problem> {
         let earlier = Earlier::of(&self.catalog.state.read(), path, &record)?;
+        let write = Write { removes: earlier.bytes, ..Write::adding(record.bytes(path)) };
+        let _admission = self.quotas.admit(&path.service.namespace, write)?;
         // A registration that is about to be refused must not renew its successor's lease.
         let may_replace = sessions.is_none_or(|sessions| sessions.contains(&earlier.session.as_str()));
         let mut kept = self.renewed(earlier.alive.filter(|_| earlier.same_ttl && may_replace)).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use floodwall_access::Audit;
 use floodwall_fleet::{Peers, Servers};
 use floodwall_model::Problem;
+use floodwall_quotas::{Category, Quotas};
 use floodwall_store::{Mirror, View};
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,7 @@ pub struct Registry {
     pub(crate) audit: Audit,
     pub(crate) servers: Arc<Servers>,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) quotas: Arc<Quotas>,
     pub(crate) metrics: Metrics,
 }
 
@@ -33,12 +35,14 @@ impl Registry {
         audit: Audit,
         servers: Arc<Servers>,
         peers: Arc<Peers>,
+        quotas: Arc<Quotas>,
         metrics: &mut prometheus_client::registry::Registry,
     ) -> Arc<Self> {
         let catalog = Arc::<Catalog>::default();
+        quotas.count(Category::Instances, catalog.clone());
         callers::answer_questions(&peers, &catalog, &mirror);
         let metrics = Metrics::new(metrics, catalog.clone());
-        Arc::new(Self { catalog, mirror, audit, servers, peers, metrics })
+        Arc::new(Self { catalog, mirror, audit, servers, peers, quotas, metrics })
     }
 
     /// What the mirror must keep up to date.

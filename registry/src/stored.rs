@@ -9,7 +9,11 @@ use floodwall_model::{Address, Name};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Durable, Probe, Protocol};
+use crate::{Durable, InstancePath, Probe, Protocol};
+
+const BYTES_PER_INSTANCE: usize = 320;
+/// What an instance's settings take of a quota.
+pub(crate) const BYTES_OF_SETTINGS: u64 = 256;
 
 /// What an instance registered. It has no lease. The mirror keeps it as it is, hence the lean types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +61,16 @@ pub(crate) struct Tags(pub(crate) Box<[CompactString]>);
 impl Record {
     pub(crate) fn tags(&self) -> &[CompactString] {
         self.tags.as_ref().map_or(&[], |tags| &tags.0)
+    }
+
+    /// What it takes of its namespace's quota: its stored form, and about what its keys and indexes take beside that.
+    pub(crate) fn bytes(&self, path: &InstancePath) -> u64 {
+        let stored = serde_json::to_vec(self).expect("a record serialises without error").len();
+        let texts = 2 * self.metadata.len() + self.tags().len();
+        (BYTES_PER_INSTANCE
+            + stored
+            + 2 * (path.service.name.len() + path.id.len())
+            + texts * size_of::<CompactString>()) as u64
     }
 
     pub(crate) fn ttl(&self) -> Option<Duration> {

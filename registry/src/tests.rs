@@ -40,7 +40,9 @@ impl Room {
         let mirror = Mirror::new(Store::embedded(folder.path()).await.unwrap(), metrics);
         let servers = Servers::new(mirror.clone(), "node".parse().unwrap(), String::new(), metrics);
         let peers = Peers::new(servers.clone(), Box::new(|_| unreachable!("there is one server")));
-        let registry = Registry::new(mirror.clone(), Audit::new(mirror.clone()), servers.clone(), peers, metrics);
+        let audit = Audit::new(mirror.clone());
+        let quotas = floodwall_quotas::Quotas::new(mirror.clone(), audit.clone(), u64::MAX, metrics);
+        let registry = Registry::new(mirror.clone(), audit, servers.clone(), peers, quotas, metrics);
         tokio::spawn(Feed::load(mirror, vec![servers.clone(), registry.view()]).await.unwrap().run(stop.clone()));
         servers.join().await.unwrap();
         tokio::spawn(servers.run(stop.clone()));

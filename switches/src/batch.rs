@@ -6,15 +6,16 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use floodwall_access::{Act, Caller, Reason, Role};
 use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::timeout;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::document::{Head, Pending};
+use crate::document::{BYTES_PER_DOCUMENT, Head, Pending};
 use crate::shelves::State;
 use crate::version::{Note, VersionId};
-use crate::{Action, Address, Content, Document, Documents, Version, keys};
+use crate::{Action, Address, Content, Document, Documents, Kind, Version, keys};
 
 /// Each takes three of a transaction's writes. The rest are for a plan's own head, and for trimming.
 pub(crate) const MOST_PER_TRANSACTION: usize = 40;
@@ -53,6 +54,8 @@ pub(crate) struct Step {
     detail: Option<String>,
     /// Present if `head` points to a new version that is no deletion.
     content: Option<Content>,
+    /// Whether all earlier versions go.
+    pub(crate) purges: bool,
     trimmed: Vec<VersionId>,
 }
 
@@ -85,8 +88,9 @@ impl Step {
     /// The versions past the history's length, but for those that a revert or an undo may need.
     fn surplus(&self) -> impl Iterator<Item = VersionId> {
         let (kept, needed) = (&self.before.kept, [self.head.settled(), self.before.head.settled()]);
-        let count = (kept.len() + usize::from(self.adds_version())).saturating_sub(KEPT_VERSIONS);
-        kept[..count].iter().map(|(id, _)| *id).filter(move |id| !needed.contains(id))
+        let length = if self.purges { 1 } else { KEPT_VERSIONS };
+        let count = (kept.len() + usize::from(self.adds_version())).saturating_sub(length);
+        kept[..count].iter().map(|kept| kept.id).filter(move |id| self.purges || !needed.contains(id))
     }
 }
 
@@ -117,6 +121,7 @@ impl Batch<'_> {
             action,
             detail: None,
             content: None,
+            purges: false,
             trimmed: Vec::new(),
         })
     }
@@ -151,6 +156,30 @@ impl Batch<'_> {
             txn.ops.push(Op::put_json(head, &step.head, None));
         }
         txn
+    }
+
+    /// What `txn` asks of the quota. Nothing, if it only deletes, or ends what was admitted before.
+    fn demand(&self, txn: &Txn) -> Option<Write> {
+        let asks = |step: &Step| match step.action {
+            Action::Put | Action::Stage | Action::Rollback | Action::Drill | Action::Apply => true,
+            Action::Delete => !step.before.exists() && !step.purges,
+            Action::Revert | Action::Widen | Action::Promote | Action::Abort | Action::DrillEnd | Action::Undo => false,
+        };
+        let first = self.steps.first().filter(|_| self.steps.iter().any(asks))?;
+        let is_one_change = self.steps.len() == 1 || first.action == Action::Apply;
+        let mut write =
+            Write { adds: 0, removes: 0, is_urgent: is_one_change && first.before.address.kind != Kind::Config };
+        let mut versions = txn.ops.iter().filter_map(|op| match op {
+            Op::Put { key, value, .. } if key.as_str().starts_with(keys::VERSIONS) => Some(value.len()),
+            _ => None,
+        });
+        for Step { before, trimmed, .. } in self.steps.iter().filter(|step| step.adds_version()) {
+            let gone = before.kept.iter().filter(|kept| trimmed.contains(&kept.id));
+            write.removes += gone.map(|kept| before.address.bytes_of_version(kept.bytes as usize)).sum::<u64>();
+            write.adds += before.address.bytes_of_version(versions.next()?);
+            write.adds += if before.kept.is_empty() { BYTES_PER_DOCUMENT } else { 0 };
+        }
+        Some(write)
     }
 
     /// The documents as this batch left them. The shelves may show later changes by now.
@@ -207,7 +236,10 @@ impl Documents {
             match decided.and_then(|answer| batch.check_room(&self.shelves.state.read()).map(|()| answer)) {
                 Ok(answer) if !batch.steps.is_empty() => {
                     let acts: Vec<_> = batch.steps.iter().map(|step| step.act(reason)).collect();
-                    if let Outcome::Written(revision) = self.audit.commit(caller, acts, batch.transaction()).await? {
+                    let txn = batch.transaction();
+                    let admit = |write| self.quotas.admit(&address.namespace, write);
+                    let _admission = batch.demand(&txn).map(admit).transpose()?;
+                    if let Outcome::Written(revision) = self.audit.commit(caller, acts, txn).await? {
                         batch.steps.iter().for_each(|step| self.metrics.count_change(step.before.address.kind));
                         return Ok((answer, batch.written(revision)));
                     }

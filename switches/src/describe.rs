@@ -109,7 +109,7 @@ impl Document {
         match self.pending() {
             None => {}
             Some(Pending::Revert { at, to }) => {
-                let earlier = self.kept.iter().find(|(id, _)| id == to).map(|(_, revision)| *revision);
+                let earlier = self.kept.iter().find(|kept| kept.id == *to).map(|kept| kept.revision);
                 (described.revert_at, described.revert_to) = (Some(*at), Some(earlier.unwrap_or_default()));
             }
             Some(Pending::Drill { drill, .. }) => described.drill = Some(drill.clone()),

@@ -12,6 +12,10 @@ use crate::plans::Applied;
 use crate::version::VersionId;
 use crate::{Drill, Kind, Rollout, Version};
 
+/// About what the head, the keys and the indexes in memory take.
+pub(crate) const BYTES_PER_DOCUMENT: u64 = 512;
+const BYTES_PER_VERSION: u64 = 128;
+
 /// Which document.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address {
@@ -27,6 +31,11 @@ impl Address {
     /// The document of this kind and name in `namespace`.
     pub fn new(namespace: &Namespace, kind: Kind, name: &DocumentName) -> Self {
         Self { namespace: namespace.clone(), kind, name: name.clone() }
+    }
+
+    /// What a version of it takes of a quota, if its stored value has this `length`.
+    pub(crate) fn bytes_of_version(&self, length: usize) -> u64 {
+        BYTES_PER_VERSION + (self.name.len() + length) as u64
     }
 
     /// The problem of its not existing.
@@ -89,6 +98,15 @@ impl Head {
     }
 }
 
+/// A version in the store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kept {
+    pub(crate) id: VersionId,
+    pub(crate) revision: Revision,
+    /// The length of its stored value.
+    pub(crate) bytes: u32,
+}
+
 /// A document at one moment. One that was deleted or never written has a live version without content.
 #[derive(Debug)]
 pub struct Document {
@@ -102,7 +120,7 @@ pub struct Document {
     /// The revision that last wrote the head.
     pub(crate) changed: Revision,
     /// The versions in the store, oldest first.
-    pub(crate) kept: Vec<(VersionId, Revision)>,
+    pub(crate) kept: Vec<Kept>,
     pub(crate) json: OnceLock<Bytes>,
 }
 
@@ -116,8 +134,12 @@ impl Document {
     /// This document after a change, at revision `changed`, that wrote `head` and added and trimmed versions.
     pub(crate) fn after(&self, changed: Revision, head: Head, added: Vec<Version>, trimmed: &[VersionId]) -> Self {
         let mut kept = Vec::with_capacity(self.kept.len() + added.len());
-        kept.extend(self.kept.iter().filter(|(id, _)| !trimmed.contains(id)));
-        kept.extend(added.iter().map(|version| (version.id, version.revision)));
+        kept.extend(self.kept.iter().filter(|kept| !trimmed.contains(&kept.id)));
+        kept.extend(added.iter().map(|version| Kept {
+            id: version.id,
+            revision: version.revision,
+            bytes: version.stored_bytes,
+        }));
         let mut at_hand: Vec<_> = added.into_iter().map(Arc::new).collect();
         at_hand.extend(self.staged.iter().chain([&self.live]).cloned());
         let find = |id| at_hand.iter().find(|version| version.id == id).cloned();
@@ -157,6 +179,12 @@ impl Document {
             Pending::Applied(applied) => applied.until,
             Pending::Rollout { .. } => None,
         }
+    }
+
+    /// What it takes of its namespace's quota, history included.
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        let versions = self.kept.iter().map(|kept| self.address.bytes_of_version(kept.bytes as usize));
+        if self.kept.is_empty() { 0 } else { BYTES_PER_DOCUMENT + versions.sum::<u64>() }
     }
 
     /// The bytes of the bodies in memory.

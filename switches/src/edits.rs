@@ -175,6 +175,20 @@ impl Documents {
         .await
     }
 
+    /// Deletes a document with all its history, also if it is deleted already. Only this deletion stays on record.
+    pub async fn purge(&self, caller: &Caller, address: &Address, options: &WriteOptions) -> Result<Document, Problem> {
+        self.commit_one(caller, address, options.reason.as_ref(), |batch, before| {
+            if options.revert_after.is_some() || options.rollout.is_some() {
+                return Err(Problem::invalid("purge", "leaves nothing to go back to, so it cannot be timed or staged"));
+            } else if before.kept.is_empty() {
+                return Err(address.not_found());
+            }
+            batch.edit(before, Action::Delete, None, options)?.detail("with its history").purges = true;
+            Ok(())
+        })
+        .await
+    }
+
     /// Writes what the document held at `revision` as a new version.
     pub async fn rollback(
         &self,

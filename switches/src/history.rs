@@ -54,9 +54,9 @@ impl Documents {
         } else if document.kept.is_empty() {
             return Err(address.not_found());
         }
-        let older = document.kept.iter().rev().filter(|(_, revision)| before.is_none_or(|before| *revision < before));
+        let older = document.kept.iter().rev().filter(|kept| before.is_none_or(|before| kept.revision < before));
         // Two more, since the last one's predecessor may be a staged version.
-        let ids: Vec<_> = older.take(limit + 2).map(|(id, _)| *id).collect();
+        let ids: Vec<_> = older.take(limit + 2).map(|kept| kept.id).collect();
         let versions = self.read(address, &ids).await?;
         let is_whole = document.kept.len() < crate::batch::KEPT_VERSIONS;
         off_runtime(move || {
@@ -83,7 +83,7 @@ impl Documents {
         revision: Revision,
     ) -> Result<(Version, Note), Problem> {
         let find =
-            |document: &Document| document.kept.iter().find(|(_, written)| *written == revision).map(|(id, _)| *id);
+            |document: &Document| document.kept.iter().find(|kept| kept.revision == revision).map(|kept| kept.id);
         let missing = || not_kept(address, &format!("revision {revision}"));
         let id = find(&self.current(address)).ok_or_else(missing)?;
         self.read(address, &[id]).await?.pop().ok_or_else(missing)

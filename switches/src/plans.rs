@@ -81,7 +81,7 @@ struct Replaced {
 impl Replaced {
     /// Whether `document` has had only temporary changes since, and none of them is a rollout under way.
     fn can_go_back(&self, document: &Document) -> bool {
-        let is_kept = self.from == VersionId::NONE || document.kept.iter().any(|(id, _)| *id == self.from);
+        let is_kept = self.from == VersionId::NONE || document.kept.iter().any(|kept| kept.id == self.from);
         document.head.last_edit() == self.to && is_kept && check_writable(document).is_ok()
     }
 }

@@ -77,7 +77,7 @@ fn judge(document: &Document, server: NodeName, witness: &Witness) -> ClientProo
         None if document.address.kind == Kind::Config => (ClientState::Lagging, Revision::ZERO, None),
         None if is_current => (ClientState::Applied, meant.revision, None),
         None => {
-            let mut earlier = document.kept.iter().rev().map(|(_, revision)| *revision);
+            let mut earlier = document.kept.iter().rev().map(|kept| kept.revision);
             let last_seen = earlier.find(|revision| *revision <= witness.acknowledged && *revision < meant.revision);
             (ClientState::Lagging, last_seen.unwrap_or_default(), None)
         }

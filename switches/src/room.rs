@@ -5,6 +5,7 @@ use std::sync::Arc;
 use floodwall_access::Audit;
 use floodwall_fleet::Peers;
 use floodwall_model::Problem;
+use floodwall_quotas::{Category, Quotas};
 use floodwall_store::{Mirror, View};
 use prometheus_client::registry::Registry;
 
@@ -21,6 +22,7 @@ pub struct Documents {
     pub(crate) mirror: Mirror,
     pub(crate) audit: Audit,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) quotas: Arc<Quotas>,
     pub(crate) shelves: Arc<Shelves>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) sightings: Arc<Sightings>,
@@ -31,13 +33,21 @@ pub struct Documents {
 
 impl Documents {
     /// Knows no document until its [`Self::view`] is loaded. Timed changes need [`Self::run`].
-    pub fn new(mirror: Mirror, audit: Audit, peers: Arc<Peers>, metrics: &mut Registry) -> Arc<Self> {
+    pub fn new(
+        mirror: Mirror,
+        audit: Audit,
+        peers: Arc<Peers>,
+        quotas: Arc<Quotas>,
+        metrics: &mut Registry,
+    ) -> Arc<Self> {
         let (sessions, sightings) = (Sessions::answering(&peers), Sightings::answering(&peers));
-        let (shelves, turns, metrics) = (Arc::default(), Turns::default(), Metrics::new(metrics));
+        let (shelves, turns, metrics) = (Arc::<Shelves>::default(), Turns::default(), Metrics::new(metrics));
+        quotas.count(Category::Documents, shelves.clone());
         Arc::new(Self {
             mirror,
             audit,
             peers,
+            quotas,
             shelves,
             sessions,
             sightings,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use floodwall_model::{DocumentName, Namespace, Revision};
+use floodwall_quotas::{Metered, Tally};
 use floodwall_store::{Error, Event, Snapshot, View};
 use parking_lot::RwLock;
 
@@ -86,6 +87,7 @@ pub(crate) struct State {
     pub(crate) loads: u64,
     /// The revision of the last such reading.
     pub(crate) loaded_at: Revision,
+    tally: Tally,
     empty: Shelf,
 }
 
@@ -105,7 +107,14 @@ impl State {
         } else {
             self.pending.remove(&document.address);
         }
+        self.count(&document.address, document.stored_bytes());
         self.shelves.entry(document.address.namespace.clone()).or_default().insert(document);
+    }
+
+    /// Notes that the document at `address` is about to take `bytes`.
+    fn count(&mut self, Address { namespace, kind, name }: &Address, bytes: u64) {
+        let before = self.shelf(namespace).row(*kind).documents.get(name).map_or(0, |old| old.stored_bytes());
+        self.tally.change(namespace, before, bytes);
     }
 
     pub(crate) fn set_usage(&mut self, Address { namespace, name, .. }: Address, usage: Usage) {
@@ -130,6 +139,12 @@ pub(crate) struct Shelves {
 /// Logs a damaged value. The document then reads as missing, and can be written anew.
 pub(crate) fn unless_damaged<T>(read: Result<T, Error>) -> Option<T> {
     read.inspect_err(|cause| tracing::error!(%cause, "ignoring part of a document")).ok()
+}
+
+impl Metered for Shelves {
+    fn read(&self, reader: &mut dyn FnMut(&Tally)) {
+        reader(&self.state.read().tally);
+    }
 }
 
 #[async_trait]
@@ -168,6 +183,7 @@ impl View for Shelves {
                 }
                 (Meaning::Head(address), Event::Delete(_)) => {
                     state.pending.remove(&address);
+                    state.count(&address, 0);
                     state.forget(&address.namespace, |shelf| shelf.remove(&address));
                     trimmed.clear();
                 }

@@ -108,7 +108,7 @@ impl Documents {
         }
         for document in long_gone {
             let head = keys::head(&document.address);
-            let versions = document.kept.iter().map(|(id, _)| keys::version(&document.address, *id));
+            let versions = document.kept.iter().map(|kept| keys::version(&document.address, kept.id));
             let deletes: Vec<_> = versions.chain([head.clone()]).map(Op::Delete).collect();
             for deletes in deletes.chunks(Txn::MAX_PARTS) {
                 self.mirror.commit(Txn::new([Guard::Modified(head.clone(), document.changed)], deletes)).await?;
@@ -133,7 +133,9 @@ mod tests {
         let mirror = Mirror::new(Store::embedded(folder.path()).await.unwrap(), metrics);
         let servers = Servers::new(mirror.clone(), "only".parse().unwrap(), String::new(), metrics);
         let peers = Peers::new(servers, Box::new(|_| unreachable!("there is no other server")));
-        let documents = Documents::new(mirror.clone(), Audit::new(mirror.clone()), peers, metrics);
+        let audit = Audit::new(mirror.clone());
+        let quotas = floodwall_quotas::Quotas::new(mirror.clone(), audit.clone(), u64::MAX, metrics);
+        let documents = Documents::new(mirror.clone(), audit, peers, quotas, metrics);
         tokio::spawn(Feed::load(mirror.clone(), vec![documents.view()]).await.unwrap().run(CancellationToken::new()));
 
         let (caller, options, now) = (Caller::system(), WriteOptions::default(), clock::now());

@@ -101,14 +101,16 @@ pub struct Version {
     /// When it was written.
     pub time: DateTime<Utc>,
     pub(crate) id: VersionId,
+    /// The length of its stored value, if it was read from that.
+    pub(crate) stored_bytes: u32,
     encoded: OnceLock<Bytes>,
     rule: OnceLock<Option<Arc<Rule>>>,
 }
 
 impl Version {
     pub(crate) fn unwritten(kind: Kind, name: DocumentName) -> Self {
-        let (revision, time, id, encoded, rule) = Default::default();
-        Self { kind, name, revision, content: None, time, id, encoded, rule }
+        let (revision, time, id, stored_bytes, encoded, rule) = Default::default();
+        Self { kind, name, revision, content: None, time, id, stored_bytes, encoded, rule }
     }
 
     /// The stored form: the note as one line of JSON, and then the body byte for byte.
@@ -124,7 +126,8 @@ impl Version {
         let line_end = entry.value.iter().position(|byte| *byte == b'\n');
         let line_end = line_end.ok_or_else(|| Error::damaged(&entry.key, "it has no note"))?;
         let note = serde_json::from_slice(&entry.value[..line_end]).map_err(|why| Error::damaged(&entry.key, why))?;
-        Ok((Self::noted(kind, name, id, entry.modified, &note, entry.value.slice(line_end + 1..)), note))
+        let version = Self::noted(kind, name, id, entry.modified, &note, entry.value.slice(line_end + 1..));
+        Ok((Self { stored_bytes: entry.value.len() as u32, ..version }, note))
     }
 
     pub(crate) fn noted(

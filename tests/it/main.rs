@@ -14,6 +14,7 @@ mod ids;
 mod main_job;
 mod oversized;
 mod permissions;
+mod quotas;
 mod registry;
 mod self_protection;
 mod sentinel;

@@ -35,11 +35,11 @@ const FOR_SERVICES: &[&str] = &[
     "POST /stock/{name}/take", "POST /stock/{name}/confirm", "POST /stock/{name}/release", "POST /stock/{name}/acknowledge",
     "Stock/Take", "Stock/Confirm", "Stock/Release", "Stock/Acknowledge", "Stock/WatchSellOut",
 ];
-const FOR_ADMINS: &[&str] = &["/tokens", "/backup"];
+const FOR_ADMINS: &[&str] = &["/tokens", "/backup", "PUT /quotas"];
 /// What lies in no namespace, so that a token bound to one may use it too.
 #[rustfmt::skip]
 const SHARED_BY_NAMESPACES: &[&str] = &[
-    " /ids", "GET /generators", "GET /servers", "GET /alerts", "GET /audit",
+    " /ids", "GET /generators", "GET /servers", "GET /alerts", "GET /audit", "GET /quotas",
     "GET /tokens", "DELETE /tokens", "/rotate", "Ids/",
 ];
 
@@ -64,6 +64,7 @@ enum Answer {
 fn body_for(call: &str) -> Value {
     match call.rsplit('/').next().unwrap() {
         "tokens" => json!({"name": "x", "role": "viewer"}),
+        "quotas" | "{namespace}" => json!({"limit": "default"}),
         "check" => json!({"resource": "x"}),
         "rollback" => json!({"revision": 1}),
         "widen" => json!({"percent": 50}),

@@ -84,10 +84,16 @@ async fn list(
     Ok(tagged(listing.revision, Json(Items { items: listing.items, next })))
 }
 
-/// Deletes a document. Its history stays.
+/// Deletes a document. Its history stays, unless it is purged.
 #[utoipa::path(delete, path = "/{name}", params(Named, WriteQuery), responses((status = 200, body = Described)))]
-async fn delete(call: Call<WriteQuery>) -> Reply<Response> {
-    Ok(written(call.routes.documents.delete(&call.caller, &call.address, &call.options()?).await?))
+async fn delete(mut call: Call<WriteQuery>) -> Reply<Response> {
+    let purge = std::mem::take(&mut call.query.purge);
+    let (Call { routes, caller, address, .. }, options) = (&call, &call.options()?);
+    Ok(written(if purge {
+        routes.documents.purge(caller, address, options).await?
+    } else {
+        routes.documents.delete(caller, address, options).await?
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]

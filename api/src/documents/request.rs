@@ -116,6 +116,9 @@ pub(super) struct WriteQuery {
     /// In the `PUT` of a config: sets its format to `json`, `yaml`, `toml` or `raw`.
     #[param(value_type = Option<String>)]
     pub(super) format: Option<Format>,
+    /// In a `DELETE`: delete the history too.
+    #[serde(default)]
+    pub(super) purge: bool,
 }
 
 impl<Q> Call<Q> {
@@ -135,6 +138,8 @@ impl Call<WriteQuery> {
         let query = &self.query;
         if query.format.is_some() && self.address.kind != Kind::Config {
             return Err(Problem::invalid("format", "only a config has one"));
+        } else if query.purge {
+            return Err(Problem::invalid("purge", "only a DELETE takes it"));
         }
         let rollout = Rollout {
             percent: query.rollout_percent,

@@ -5,6 +5,7 @@ mod cluster;
 mod documents;
 mod ids;
 mod import;
+mod quotas;
 mod registry;
 mod stock;
 mod traffic;
@@ -32,6 +33,9 @@ pub(crate) enum Command {
     /// Run flash sales: stock, tickets and winners.
     #[command(subcommand)]
     Stock(stock::Command),
+    /// Show and set how much each namespace may store.
+    #[command(subcommand)]
+    Quota(quotas::Command),
     #[command(flatten)]
     Access(access::Command),
     #[command(flatten)]
@@ -61,6 +65,7 @@ impl Command {
             Self::Import(command) => command.run(remote).await,
             Self::Traffic(command) => command.run(remote).await,
             Self::Stock(command) => command.run(remote).await,
+            Self::Quota(command) => command.run(remote).await,
             Self::Access(command) => command.run(remote).await,
             Self::Cluster(command) => command.run(remote).await,
         }

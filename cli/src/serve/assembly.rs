@@ -92,18 +92,19 @@ impl Assembly {
         floodwall_api::access::mount(&mut self.doors, access.clone(), audit.clone());
 
         features::clock::add(&mut self);
+        let quotas = features::quotas::add(&mut self);
         let ids = features::ids::add(&mut self, &options.ids);
-        let registry = features::registry::add(&mut self);
-        let documents = features::documents::add(&mut self);
+        let registry = features::registry::add(&mut self, &quotas);
+        let documents = features::documents::add(&mut self, &quotas);
         let (limits, traffic) = features::traffic::add(&mut self, &documents, &options.limits);
         features::bridges::add(&mut self, &registry, &documents, &limits);
-        let stocks = features::stock::add(&mut self);
+        let stocks = features::stock::add(&mut self, &quotas);
 
         let clients = Clients::new(self.peers.clone(), &mut self.metrics);
         let cluster =
             Cluster::new(mirror.clone(), servers.clone(), self.peers, clients, self.alerts, &mut self.metrics);
         floodwall_api::cluster::mount(&mut self.doors, cluster.clone());
-        let rooms = Rooms { access: access.clone(), audit, cluster, documents, ids, registry, stocks, traffic };
+        let rooms = Rooms { access: access.clone(), audit, cluster, documents, ids, quotas, registry, stocks, traffic };
         let pages = floodwall_dashboard::router(rooms, self.cookies);
 
         let feed = Feed::load(mirror.clone(), self.views).await?;

@@ -1,7 +1,7 @@
-//! The servers, and the clients connected to them.
+//! The servers, the clients connected to them, and what their store holds.
 
 use floodwall_fleet::Server;
-use floodwall_model::{ClientInfo, NodeName, Problem};
+use floodwall_model::{ClientInfo, NodeName, Problem, Size};
 
 use crate::Routes;
 use crate::routing::page;
@@ -23,6 +23,18 @@ pub(super) fn silence(servers: &[NodeName]) -> Html {
     let names: Vec<_> = servers.iter().map(NodeName::as_str).collect();
     let message = || format!("No answer from server {}, so the clients there are left out.", names.join(", "));
     (!names.is_empty()).then(|| notice(Tone::Warning, message(), "")).into()
+}
+
+fn storage(visit: &Visit) -> Result<Card, Problem> {
+    const COLUMNS: &[Column] = &[Column::text("Namespace"), Column::short("Used"), Column::short("Quota")];
+    const LARGEST: usize = 10;
+    let quotas = visit.quotas.list(&visit.caller)?;
+    let total = quotas.total.map(|total| ("All namespaces".to_owned(), total.used, total.limit));
+    let largest = quotas.items.into_iter().take(LARGEST).map(|one| (one.namespace.to_string(), one.used, one.limit));
+    let rows = largest
+        .chain(total)
+        .map(|(name, used, limit)| row![&name; name.as_str(), Size(used).to_string(), Size(limit).to_string()]);
+    Ok(Card::new("Storage", Table::new(COLUMNS, rows)))
 }
 
 async fn show(visit: Visit) -> Result<Page, Problem> {
@@ -53,7 +65,8 @@ async fn show(visit: Visit) -> Result<Page, Problem> {
         command("floodwall demo"),
     );
     let clients = Card::new("Clients", html![silence(&clients.silent_servers), table.when_empty(none)]);
-    let page = Page::new("/servers", "Servers", html![Card::new("", Table::new(SERVERS, rows)), clients]);
+    let page =
+        Page::new("/servers", "Servers", html![Card::new("", Table::new(SERVERS, rows)), storage(&visit)?, clients]);
     Ok(page.lead(html![
         "They share store ",
         code(&servers.store_id),

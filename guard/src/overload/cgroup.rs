@@ -46,17 +46,28 @@ impl Groups {
 
     /// The share in use of the tightest limit, leaving out page cache that the kernel would drop first.
     pub fn memory(&self) -> Option<f64> {
+        let (limit, folder, [_, usage, cache]) = self.tightest_memory_limit()?;
+        let used = number(folder, usage)?.saturating_sub(field(folder, "memory.stat", cache).unwrap_or(0));
+        Some(used as f64 / limit as f64)
+    }
+
+    /// With its folder, and the names of the files there.
+    fn tightest_memory_limit(&self) -> Option<(u64, &PathBuf, [&'static str; 3])> {
         const V2: [&str; 3] = ["memory.max", "memory.current", "inactive_file"];
         const V1: [&str; 3] = ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"];
         // v1 spells "no limit" as a number near 2^63.
         const NO_LIMIT: u64 = 1 << 62;
         let places = self.memory.iter().flat_map(|folder| [(folder, V2), (folder, V1)]);
         let limits = places.filter_map(|(folder, files)| Some((number(folder, files[0])?, folder, files)));
-        let (limit, folder, [_, usage, cache]) =
-            limits.filter(|(limit, ..)| (1..NO_LIMIT).contains(limit)).min_by_key(|(limit, ..)| *limit)?;
-        let used = number(folder, usage)?.saturating_sub(field(folder, "memory.stat", cache).unwrap_or(0));
-        Some(used as f64 / limit as f64)
+        limits.filter(|(limit, ..)| (1..NO_LIMIT).contains(limit)).min_by_key(|(limit, ..)| *limit)
     }
+}
+
+/// The bytes of memory that this process's container has, or else its machine.
+pub fn memory_limit() -> Option<u64> {
+    let root = Path::new("/");
+    let of_group = Groups::find(root).tightest_memory_limit().map(|(limit, ..)| limit);
+    of_group.into_iter().chain(field(root, "proc/meminfo", "MemTotal:").map(|kibibytes| kibibytes << 10)).min()
 }
 
 /// The process's resident memory, as a share of the machine's.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use capacity::Capacity;
+pub use cgroup::memory_limit;
 use parking_lot::Mutex;
 pub use sensor::{Load, Sensor};
 

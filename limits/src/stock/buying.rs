@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Name, Problem, ProblemKind, Revision};
+use floodwall_quotas::Write;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::batch::{Answer, Order};
 use super::desk::Errand;
+use super::ledger::bytes_of;
 use super::sale::Sale;
 use super::{StockName, Stocks, Ticket};
 
@@ -54,6 +56,9 @@ impl Stocks {
         let (answer, revision) = if self.look(stock, |sale| sale.admit(buyer).map(|()| has_lost(sale, buyer)))?? {
             (Answer::NoTicket, Revision::ZERO)
         } else {
+            let is_new = self.look(stock, |sale| sale.ledger.ticket_of(buyer).is_none())?;
+            let admit = || self.quotas.admit(&stock.namespace, Write::adding(bytes_of(buyer)));
+            let _admission = is_new.then(admit).transpose()?;
             // A winner goes to the owner too: here their ticket could still show after it was released.
             Box::pin(self.ask(stock, Order::Take { buyer: buyer.clone() })).await?
         };

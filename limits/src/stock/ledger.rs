@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use chrono::{DateTime, Utc};
-use floodwall_model::{Name, Revision};
+use floodwall_model::{Name, Namespace, Revision};
 use floodwall_store::Error;
 use tokio::sync::watch;
 
@@ -13,12 +13,21 @@ use super::records::{Stub, Tally};
 /// Tickets are also counted by runs of this many numbers, so that a place in line needs no walk over all.
 const RUN: u64 = 1024;
 
+/// About what a ticket or a bar of `buyer` takes, with its key and its indexes.
+pub(super) fn bytes_of(buyer: &Name) -> u64 {
+    192 + buyer.len() as u64
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) tally: Tally,
     pub(super) tallied: Revision,
     pub(super) barred: BTreeSet<Name>,
     pub(super) deleted: bool,
+    /// Where its bytes are counted, once its terms have been read.
+    pub(super) namespace: Option<Namespace>,
+    /// What its tickets and bars take of that quota.
+    pub(super) bytes: u64,
     /// A value that could not be read. The count is then unknown, so nothing more is sold.
     pub(super) damage: Option<Error>,
     /// The newest revision that changed the sale.
@@ -33,6 +42,7 @@ impl Ledger {
     /// Writes or removes one ticket.
     pub(super) fn set(&mut self, number: u64, stub: Option<Stub>) {
         if let Some(old) = self.tickets.remove(&number) {
+            self.bytes -= bytes_of(&old.buyer);
             // One batch can take a buyer's ticket back and give them another.
             if self.by_buyer.get(&old.buyer) == Some(&number) {
                 self.by_buyer.remove(&old.buyer);
@@ -47,6 +57,7 @@ impl Ledger {
             }
         }
         if let Some(stub) = stub {
+            self.bytes += bytes_of(&stub.buyer);
             self.by_buyer.insert(stub.buyer.clone(), number);
             self.by_expiry.extend(stub.expires.map(|expires| (expires, number)));
             *self.by_run.entry(number / RUN).or_default() += 1;

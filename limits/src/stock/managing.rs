@@ -5,12 +5,14 @@ use std::time::Duration;
 use chrono::SubsecRound;
 use floodwall_access::{Act, Caller, Reason, Role};
 use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock, random_hex};
+use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use humantime::format_duration;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::desk::unavailable;
+use super::ledger::bytes_of;
 use super::records::{Part, Terms, restore_key, terms_key};
 use super::sale::Sale;
 use super::shelves::Contents;
@@ -218,6 +220,9 @@ impl Stocks {
             let op = if barred { Op::put_json(key, &(), None) } else { Op::Delete(key) };
             Ok(Some((Txn::new(sale.guards(), [op]), format!("buyer {buyer}"))))
         };
+        caller.require(Role::Operator, &stock.namespace)?;
+        let write = Write { is_urgent: true, ..Write::adding(bytes_of(buyer)) };
+        let _admission = barred.then(|| self.quotas.admit(&stock.namespace, write)).transpose()?;
         self.edit(caller, stock, if barred { "stock.bar" } else { "stock.unbar" }, reason, plan).await
     }
 

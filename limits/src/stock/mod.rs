@@ -21,6 +21,7 @@ use std::sync::Arc;
 use floodwall_access::Audit;
 use floodwall_fleet::{Peers, Servers};
 use floodwall_model::Problem;
+use floodwall_quotas::{Category, Quotas};
 use floodwall_store::{Mirror, View};
 use prometheus_client::registry::Registry;
 
@@ -40,6 +41,7 @@ pub struct Stocks {
     audit: Audit,
     servers: Arc<Servers>,
     peers: Arc<Peers>,
+    quotas: Arc<Quotas>,
     shelves: Arc<Shelves>,
     metrics: Metrics,
     desks: Arc<Desks>,
@@ -52,12 +54,14 @@ impl Stocks {
         audit: Audit,
         servers: Arc<Servers>,
         peers: Arc<Peers>,
+        quotas: Arc<Quotas>,
         registry: &mut Registry,
     ) -> Arc<Self> {
         let shelves = Arc::<Shelves>::default();
+        quotas.count(Category::Stock, shelves.clone());
         let metrics = Metrics::new(registry, shelves.clone());
         let desks = Desks::new(mirror.clone(), servers.clone(), peers.clone(), shelves.clone(), metrics.lapsed.clone());
-        Arc::new(Self { mirror, audit, servers, peers, shelves, metrics, desks })
+        Arc::new(Self { mirror, audit, servers, peers, quotas, shelves, metrics, desks })
     }
 
     /// What the mirror keeps up to date.

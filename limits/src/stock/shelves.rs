@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use async_trait::async_trait;
 use floodwall_model::{Namespace, Problem, ProblemKind, Revision};
+use floodwall_quotas::{Metered, Tally};
 use floodwall_store::{Entry, Error, Event, Key, Snapshot, View};
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, bytes_of};
 use super::records::{Part, ROOT, Slot, StockName, Terms};
 use super::sale::Sale;
 
@@ -24,6 +25,7 @@ pub(super) struct Contents {
     /// By sale ID.
     ledgers: HashMap<String, Ledger>,
     pub(super) restore: Stored<Option<String>>,
+    tally: Tally,
 }
 
 impl Contents {
@@ -67,7 +69,12 @@ impl Contents {
                 });
                 let old = self.terms.remove(&name).map(|old| old.value);
                 for Terms { sale, .. } in old.iter().chain(&terms) {
-                    self.touch(sale.clone(), revision);
+                    touch(&mut self.ledgers, sale.clone(), revision);
+                }
+                // A sale's bars are loaded before its terms.
+                let ledger = terms.as_ref().and_then(|terms| self.ledgers.get_mut(&terms.sale));
+                if let Some(ledger) = ledger.filter(|ledger| ledger.namespace.is_none()) {
+                    self.tally.change(ledger.namespace.insert(name.namespace.clone()), 0, ledger.bytes);
                 }
                 self.terms.extend(terms.map(|value| (name, Stored { value, modified })));
             }
@@ -78,21 +85,23 @@ impl Contents {
             }
             Some(Slot::OfSale(sale, Part::Tombstone)) if entry.is_none() => drop(self.ledgers.remove(&sale)),
             Some(Slot::OfSale(sale, part)) => {
-                let ledger = self.touch(sale, revision);
+                let ledger = touch(&mut self.ledgers, sale, revision);
+                let before = ledger.bytes;
                 if let Err(cause) = write_part(ledger, part, entry, modified) {
                     tracing::error!(%cause, "a stock can no longer be counted");
                     ledger.damage = Some(cause);
                 }
+                ledger.namespace.iter().for_each(|namespace| self.tally.change(namespace, before, ledger.bytes));
             }
             None => {}
         }
     }
+}
 
-    fn touch(&mut self, sale: String, revision: Revision) -> &mut Ledger {
-        let ledger = self.ledgers.entry(sale).or_default();
-        ledger.changed.send_if_modified(|changed| std::mem::replace(changed, revision) != revision);
-        ledger
-    }
+fn touch(ledgers: &mut HashMap<String, Ledger>, sale: String, revision: Revision) -> &mut Ledger {
+    let ledger = ledgers.entry(sale).or_default();
+    ledger.changed.send_if_modified(|changed| std::mem::replace(changed, revision) != revision);
+    ledger
 }
 
 fn write_part(ledger: &mut Ledger, part: Part, entry: Option<&Entry>, modified: Revision) -> Result<(), Error> {
@@ -101,8 +110,10 @@ fn write_part(ledger: &mut Ledger, part: Part, entry: Option<&Entry>, modified: 
         Part::Tally => {
             (ledger.tally, ledger.tallied) = (entry.map(Entry::json).transpose()?.unwrap_or_default(), modified)
         }
-        Part::Bar(buyer) if entry.is_some() => drop(ledger.barred.insert(buyer)),
-        Part::Bar(buyer) => drop(ledger.barred.remove(&buyer)),
+        Part::Bar(buyer) if entry.is_some() => {
+            ledger.bytes += bytes_of(&buyer) * u64::from(ledger.barred.insert(buyer))
+        }
+        Part::Bar(buyer) => ledger.bytes -= bytes_of(&buyer) * u64::from(ledger.barred.remove(&buyer)),
         Part::Tombstone => ledger.deleted = true,
     }
     Ok(())
@@ -134,6 +145,12 @@ impl Shelves {
             // It closes when everything is loaded afresh, which is a change too.
             drop(changes.changed().await);
         }
+    }
+}
+
+impl Metered for Shelves {
+    fn read(&self, reader: &mut dyn FnMut(&Tally)) {
+        reader(&self.0.read().tally);
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use compact_str::CompactString;
 use floodwall_model::Namespace;
+use floodwall_quotas::Tally;
 use smallvec::SmallVec;
 
 use crate::InstancePath;
@@ -19,6 +20,7 @@ pub(crate) enum Alias {
 #[derive(Default)]
 pub(crate) struct Indexes {
     pub(crate) instances: usize,
+    pub(crate) tally: Tally,
     pub(crate) probed: HashSet<InstancePath>,
     /// Rises whenever a probed instance's record is written or removed.
     pub(crate) probed_edits: u64,
@@ -36,6 +38,7 @@ fn aliases<'a>(path: &'a InstancePath, record: &'a Record) -> impl Iterator<Item
 impl Indexes {
     pub(super) fn add(&mut self, path: &InstancePath, record: &Record) {
         self.instances += 1;
+        self.tally.change(&path.service.namespace, 0, record.bytes(path));
         if record.probe.is_some() {
             self.probed.insert(path.clone());
             self.probed_edits += 1;
@@ -45,6 +48,7 @@ impl Indexes {
 
     pub(super) fn remove(&mut self, path: &InstancePath, record: &Record) {
         self.instances -= 1;
+        self.tally.change(&path.service.namespace, record.bytes(path), 0);
         if record.probe.is_some() {
             self.probed.remove(path);
             self.probed_edits += 1;

@@ -21,7 +21,7 @@ pub(crate) use self::replies::{Asked, Effect, Encoded, Replies};
 pub(crate) use self::service::Service;
 pub(crate) use self::slot::{Alive, Slot};
 use crate::path::{self, Part};
-use crate::stored::{Record, Settings};
+use crate::stored::{BYTES_OF_SETTINGS, Record, Settings};
 use crate::{InstancePath, ServicePath};
 
 /// The services of one namespace.
@@ -106,7 +106,12 @@ impl State {
             Part::Record(id) => set_record(service, &mut self.indexes, path.clone().instance(id), entry, now),
             Part::Alive(id) => set_alive(service, id, entry),
             Part::Verdict(id) => set_verdict(service, id, entry),
-            Part::Settings(id) => set_settings(service, id, entry),
+            Part::Settings(id) => {
+                let bytes = |service: &Service| service.settings.len() as u64 * BYTES_OF_SETTINGS;
+                let (before, changed) = (bytes(service), set_settings(service, id, entry));
+                self.indexes.tally.change(&path.namespace, before, bytes(service));
+                changed
+            }
             Part::Hold => {
                 service.set_hold(entry.map(Entry::json).transpose().inspect_err(ignoring).ok()?, revision);
                 space.revision = revision;

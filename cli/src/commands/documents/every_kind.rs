@@ -35,6 +35,9 @@ pub(crate) enum Versions {
     Delete {
         /// Its name.
         name: DocumentName,
+        /// Delete its history too, which frees its space. This cannot be undone.
+        #[arg(long)]
+        purge: bool,
         #[command(flatten)]
         options: ChangeOptions,
     },
@@ -130,8 +133,9 @@ impl Versions {
                     show_history(history, diff)
                 })?;
             }
-            Self::Delete { name, options } => {
-                return target(name).change(Method::DELETE, None, &options, |request| request).await;
+            Self::Delete { name, purge, options } => {
+                let query = [("purge", purge)];
+                return target(name).change(Method::DELETE, None, &options, |request| request.query(&query)).await;
             }
             Self::Rollback { name, revision, options } => {
                 let body = json!({"revision": revision});

@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use floodwall_quotas::Quotas;
 use floodwall_switches::Documents;
 
 use crate::serve::Assembly;
 
-pub(crate) fn add(server: &mut Assembly) -> Arc<Documents> {
-    let documents =
-        Documents::new(server.mirror.clone(), server.audit.clone(), server.peers.clone(), &mut server.metrics);
+pub(crate) fn add(server: &mut Assembly, quotas: &Arc<Quotas>) -> Arc<Documents> {
+    let documents = Documents::new(
+        server.mirror.clone(),
+        server.audit.clone(),
+        server.peers.clone(),
+        quotas.clone(),
+        &mut server.metrics,
+    );
     server.views.push(documents.view());
     let (alerting, servers) = (documents.clone(), server.servers.clone());
     server.alerts.push(Box::new(move || alerting.alerts()));
