@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use floodwall_harness::{
-    Backing, Etcd, FakeClock, Launch, Output, Process, Proxy, Server, Signal, eventually, free_port,
+    Backing, Etcd, FakeClock, Launch, Output, Power, Process, Proxy, Server, Signal, eventually, free_port, shell,
 };
 use futures_util::future::join_all;
 use reqwest::Method;
@@ -13,11 +13,12 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::time::sleep;
 
 use crate::fault::Fault;
+use crate::mistakes::{self, DATA_DIR, Remedy};
 
 /// So few IDs that two issuers on one machine ID would soon meet, and so few machine IDs that each is used again.
 const ID_LAYOUT: &str = "tick=100ms,machine_bits=5,sequence_bits=7";
 /// Several times what a trial writes, and quick to fill.
-const QUOTA_FLAG: &str = "--quota-backend-bytes=16777216";
+const QUOTA_FLAG: &str = "--quota-backend-bytes=33554432";
 /// A write past the file size limit then fails, as on a full disk, and does not end the process.
 const IGNORING_XFSZ: [&str; 4] = ["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"];
 
@@ -31,12 +32,15 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) server: Server,
     clock: FakeClock,
+    /// Only an embedded store has files of its own to lose.
+    power: Option<Power>,
     to_store: Vec<Proxy>,
     from_peers: Proxy,
     /// One for each application.
     from_clients: Vec<Proxy>,
     /// Any other end of its process is a crash.
     may_be_down: bool,
+    remedy: Option<Remedy>,
 }
 
 pub(crate) struct Cluster {
@@ -82,12 +86,15 @@ impl Node {
             .env("FLOODWALL_LISTEN", &listen)
             .env("FLOODWALL_ADVERTISE", &from_peers.url)
             .env("FLOODWALL_ID_LAYOUT", ID_LAYOUT);
-        if !to_store.is_empty() {
+        let power = to_store.is_empty().then(Power::new);
+        if let Some(power) = &power {
+            launch = power.supply(launch);
+        } else {
             let urls: Vec<_> = to_store.iter().map(|proxy| proxy.url.as_str()).collect();
             launch = launch.env("FLOODWALL_ETCD", &urls.join(","));
         }
         let (server, from_clients) = (launch.start().await, from_clients.await);
-        Self { name, server, clock, to_store, from_peers, from_clients, may_be_down: false }
+        Self { name, server, clock, power, to_store, from_peers, from_clients, may_be_down: false, remedy: None }
     }
 
     fn kill(&mut self) {
@@ -101,7 +108,32 @@ impl Node {
         self.server.process.wait().await;
     }
 
+    async fn cut_power(&mut self, random: &mut Rng) {
+        let (power, process) = (self.power.as_ref().unwrap(), &mut self.server.process);
+        power.watch_syncs();
+        eventually("both files are synced", async || {
+            ["store.redb", "store.journal"].iter().all(|it| power.has_seen_sync_of(it))
+        })
+        .await;
+        sleep(Duration::from_millis(random.u64(..500))).await;
+        self.may_be_down = true;
+        power.cut(process, &process.folder().join(DATA_DIR), random);
+    }
+
+    async fn make_mistake(&mut self, mistake: Fault) {
+        if mistake == Fault::FolderMoved {
+            self.stop().await
+        } else {
+            self.kill()
+        }
+        let urls: Vec<_> = self.to_store.iter().map(|proxy| proxy.url.as_str()).collect();
+        self.remedy = Some(mistakes::make(mistake, &mut self.server, urls.join(",")).await);
+    }
+
     async fn heal(&mut self) {
+        if let Some(remedy) = self.remedy.take() {
+            remedy(&mut self.server);
+        }
         self.to_store.iter().chain(&self.from_clients).chain([&self.from_peers]).for_each(Proxy::restore);
         self.clock.set(0.0);
         limit_file_size(&mut self.server.process, None);
@@ -161,12 +193,16 @@ impl Cluster {
                 let write = || node.server.admin.request(Method::PUT, "/configs/filler").body(vec![b'x'; 16 << 10]);
                 eventually("a write fails", async || crate::load::status_of(write()).await == Ok(503)).await;
             }
-            Fault::ClockStepped => node.clock.set(random.choice([-900.0, -10.0, -0.1, 0.5, 10.0, 900.0]).unwrap()),
+            Fault::ClockStepped => {
+                node.clock.set(random.choice([-900.0, -10.0, -0.1, 0.5, 10.0, 900.0, 172_800.0]).unwrap())
+            }
             Fault::RestartWithClockBehind => {
                 node.kill();
                 node.clock.set(random.choice([-0.5, -1.5, -10.0, -900.0]).unwrap());
                 node.server.process.respawn(|_| {});
             }
+            Fault::PowerCut => node.cut_power(random).await,
+            _ if fault.is_mistake() => node.make_mistake(fault).await,
             _ => strike_etcd(self.etcd.as_mut().unwrap(), fault, random).await,
         }
     }
@@ -175,6 +211,7 @@ impl Cluster {
     pub(crate) async fn heal(&mut self) {
         let faults = std::mem::take(&mut self.in_force);
         if let Some(etcd) = &mut self.etcd {
+            etcd.links.restore();
             etcd.members.iter_mut().for_each(revive);
             etcd.wait_for_quorum().await;
             if faults.contains(&Fault::EtcdQuota) {
@@ -189,16 +226,41 @@ impl Cluster {
 
     /// Takes a backup in the way of `fault`, lets `forgotten` pass, and goes back to the backup.
     pub(crate) async fn go_back(&mut self, fault: Fault, forgotten: Duration) {
-        if fault == Fault::EtcdRestored {
-            let etcd = self.etcd.as_mut().unwrap();
-            etcd.save().await;
-            // The servers take a moment to write again, and without writes there is nothing to lose.
-            for node in &self.nodes {
-                crate::operator::barrier(&node.server.admin).await;
+        match fault {
+            Fault::Restore => self.restore_backup(forgotten).await,
+            Fault::FolderCopiedBack => {
+                let node = &mut self.nodes[0];
+                node.stop().await;
+                shell(node.server.process.folder(), "cp -a floodwall-data yesterday");
+                node.heal().await;
+                self.write_for(forgotten).await;
+                self.nodes[0].kill();
+                shell(self.nodes[0].server.process.folder(), "rm -r floodwall-data && mv yesterday floodwall-data");
             }
-            sleep(forgotten).await;
-            return etcd.go_back().await;
+            _ => {
+                self.etcd.as_mut().unwrap().save().await;
+                self.write_for(forgotten).await;
+                let etcd = self.etcd.as_mut().unwrap();
+                if fault == Fault::EtcdRestored {
+                    return etcd.go_back().await;
+                }
+                // As pods do, the servers come back with nothing.
+                self.nodes.iter_mut().for_each(Node::kill);
+                self.nodes.iter().for_each(|node| shell(node.server.process.folder(), "rm -r floodwall-data"));
+                etcd.restore_snapshot("").await;
+            }
         }
+    }
+
+    /// The servers take a moment to write again, and without writes there is nothing to lose.
+    async fn write_for(&self, time: Duration) {
+        for node in &self.nodes {
+            crate::operator::barrier(&node.server.admin).await;
+        }
+        sleep(time).await;
+    }
+
+    async fn restore_backup(&mut self, forgotten: Duration) {
         let folder = self.nodes[0].server.process.folder().to_owned();
         let command = |server: &Server, verb| {
             let mut command = server.command(&[verb, "backup"]);
@@ -221,6 +283,8 @@ async fn strike_etcd(etcd: &mut Etcd, fault: Fault, random: &mut Rng) {
             let member = &mut etcd.members[leader];
             if fault == Fault::EtcdLeaderKilled { member.kill() } else { signal(member, Signal::STOP) }
         }
+        Fault::EtcdLeaderCutOff => etcd.links.cut_off(etcd.leader().await),
+        Fault::EtcdMembersCutOff => (0..3).for_each(|member| etcd.links.cut_off(member)),
         Fault::EtcdQuorumLost => {
             let survivor = random.usize(..3);
             [1, 2].into_iter().for_each(|offset| etcd.members[(survivor + offset) % 3].kill());

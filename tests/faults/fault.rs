@@ -14,12 +14,15 @@ pub(crate) enum Fault {
     LeasesRevoked,
     EtcdLeaderKilled,
     EtcdLeaderPaused,
+    EtcdLeaderCutOff,
+    EtcdMembersCutOff,
     EtcdQuorumLost,
     Compaction,
     ServerIsolated,
     StoreTrafficDropped,
     StoreRepliesLost,
     PeerTrafficDropped,
+    PowerCut,
     DiskFull,
     ClockStepped,
     RestartWithClockBehind,
@@ -30,13 +33,42 @@ pub(crate) enum Fault {
     ClientCutOff,
     ClientTrafficDropped,
     RepliesLost,
+    BitFlipped,
+    JournalRemoved,
+    DataFileEmptied,
+    FolderMoved,
+    EtcdForgotten,
+    PrefixMistyped,
     Restore,
+    FolderCopiedBack,
     EtcdRestored,
+    EtcdSnapshotRestored,
 }
 
 impl Fault {
     pub(crate) fn is_restore(self) -> bool {
-        matches!(self, Self::Restore | Self::EtcdRestored)
+        self >= Self::Restore
+    }
+
+    pub(crate) fn is_mistake(self) -> bool {
+        (Self::BitFlipped..Self::Restore).contains(&self)
+    }
+
+    /// The kinds of work that need not come back before the trial ends.
+    pub(crate) fn stops(self) -> &'static [&'static str] {
+        match self {
+            // The sale is frozen until it is counted.
+            Self::Restore => &["stock"],
+            // Nobody knows which machine IDs were reserved, so none is for five minutes.
+            _ if self.is_restore() => &["stock", "served IDs", "prefetched IDs", "local IDs"],
+            _ => &[],
+        }
+    }
+
+    /// A mistake needs a server that runs, and a power cut leaves none for a full disk.
+    fn goes_with(self, other: Self) -> bool {
+        let pair = [self.min(other), self.max(other)];
+        self != other && pair[1] < Self::BitFlipped && pair != [Self::PowerCut, Self::DiskFull]
     }
 
     fn all_on(store: Store) -> Vec<Self> {
@@ -53,12 +85,25 @@ impl Fault {
             Restore,
         ];
         let own: &[Self] = match store {
-            Store::Embedded => &[DiskFull, DiskFull, ServerKilled, ServerKilled],
+            Store::Embedded => &[
+                DiskFull,
+                DiskFull,
+                ServerKilled,
+                PowerCut,
+                PowerCut,
+                BitFlipped,
+                JournalRemoved,
+                DataFileEmptied,
+                FolderMoved,
+                FolderCopiedBack,
+            ],
             Store::Etcd => &[
                 EtcdQuota,
                 LeasesRevoked,
                 EtcdLeaderKilled,
                 EtcdLeaderPaused,
+                EtcdLeaderCutOff,
+                EtcdMembersCutOff,
                 EtcdQuorumLost,
                 Compaction,
                 ServerIsolated,
@@ -66,7 +111,10 @@ impl Fault {
                 StoreRepliesLost,
                 PeerTrafficDropped,
                 AllServersKilled,
+                EtcdForgotten,
+                PrefixMistyped,
                 EtcdRestored,
+                EtcdSnapshotRestored,
             ],
         };
         [&anywhere, own].concat()
@@ -81,18 +129,19 @@ pub(crate) struct Round {
 }
 
 /// Every fault that `store` can have, some of them in pairs. Restores come last, since no IDs are issued for
-/// five minutes after one.
+/// five minutes after most of them.
 pub(crate) fn deal(store: Store, seed: u64) -> Vec<Round> {
     let (mut random, mut deck) = (Rng::with_seed(seed), Fault::all_on(store));
     random.shuffle(&mut deck);
     deck.sort_by_key(|fault| !fault.is_restore());
     let mut rounds = Vec::new();
     while let Some(first) = deck.pop() {
-        let second = deck.pop_if(|second| !second.is_restore() && *second != first && random.bool());
+        let second = deck.pop_if(|second| first.goes_with(*second) && random.bool());
         let mut faults: Vec<_> = [first].into_iter().chain(second).collect();
         faults.sort();
         // Most end before any lease does. The others outlast a server's, and an instance's eviction.
-        let milliseconds = if first.is_restore() || random.u8(..5) < 3 { 500..2500 } else { 6000..8000 };
+        let milliseconds =
+            if first.is_restore() || first.is_mistake() || random.u8(..5) < 3 { 500..2500 } else { 6000..8000 };
         rounds.push(Round { faults, lasting: Duration::from_millis(random.u64(milliseconds)) });
     }
     rounds

@@ -69,6 +69,7 @@ pub(crate) struct Audit {
     pub(crate) visitors: Vec<String>,
     pub(crate) sale: String,
     pub(crate) tickets: BTreeMap<u64, String>,
+    pub(crate) greedy_configs: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -122,6 +123,8 @@ pub(crate) enum Event {
         call: String,
         answer: Answer<u16>,
     },
+    /// The HTTP status that the greedy caller got.
+    GreedyWrite(Answer<u16>),
     Audit(Audit),
     /// From the strike until everything works again.
     Round {

@@ -8,6 +8,7 @@ mod fault;
 mod history;
 mod judge;
 mod load;
+mod mistakes;
 mod operator;
 mod trial;
 

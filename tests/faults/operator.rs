@@ -6,10 +6,15 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::history::{Audit, Event, History};
-use crate::load::{self, status_of};
+use crate::load::{self, GREEDY, GREEDY_QUOTA, status_of};
 
-/// Makes the documents that the load works on, and returns a token that is revoked.
-pub(crate) async fn set_up(admin: &Rest) -> String {
+pub(crate) struct Tokens {
+    pub(crate) revoked: String,
+    pub(crate) greedy: String,
+}
+
+/// Makes the documents and tokens that the load works with.
+pub(crate) async fn set_up(admin: &Rest) -> Tokens {
     let (on, off) = (json!({"degraded": true}), json!({"degraded": false}));
     let mut documents = load::twins(0);
     documents["configs"]["contested"] = json!({"text": load::FIRST_MARK});
@@ -18,9 +23,11 @@ pub(crate) async fn set_up(admin: &Rest) -> String {
     documents["rules"] = json!({"shut": {"kind": "rate", "resource": "shut", "limit": 0, "per": "1s"}});
     documents["rules"]["limited"] = load::limit_rule(load::BURST);
     admin.post("/apply", documents).await.ok();
-    let made = admin.post("/tokens", json!({"name": "revoked", "role": "admin"})).await.ok();
+    admin.put(&format!("/quotas/{GREEDY}"), json!({"limit": format!("{GREEDY_QUOTA}B")})).await.ok();
+    let make = async |token| admin.post("/tokens", token).await.ok()["token"].as_str().unwrap().to_owned();
+    let revoked = make(json!({"name": "revoked", "role": "admin"})).await;
     admin.delete("/tokens/revoked").await.ok();
-    made["token"].as_str().unwrap().to_owned()
+    Tokens { revoked, greedy: make(json!({"name": GREEDY, "role": "admin", "namespace": GREEDY})).await }
 }
 
 /// Repeats a `PUT` until it is acknowledged, and returns the reply.
@@ -64,6 +71,7 @@ pub(crate) async fn audit(cluster: &Cluster, history: &History, sale: &str) {
         barrier(admin).await;
         let visitors = admin.get("/services/visitors").await.ok();
         let winners = admin.get(&format!("/stock/{sale}/winners?after=0&limit=1000")).await.ok();
+        let greedy = admin.get(&format!("/configs?namespace={GREEDY}")).await.ok();
         let ticket = |winner: &Value| (winner["ticket"].as_u64().unwrap(), text(&winner["buyer"]));
         let audit = Audit {
             contested: admin.get("/configs/contested").await.text(),
@@ -71,6 +79,7 @@ pub(crate) async fn audit(cluster: &Cluster, history: &History, sale: &str) {
             visitors: visitors["instances"].as_array().unwrap().iter().map(|one| text(&one["id"])).collect(),
             sale: sale.into(),
             tickets: winners["items"].as_array().unwrap().iter().map(ticket).collect(),
+            greedy_configs: greedy["items"].as_array().unwrap().len(),
         };
         history.note("operator", start, Event::Audit(audit));
     }

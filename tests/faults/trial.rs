@@ -52,22 +52,22 @@ fn keep(folder: PathBuf, cluster: &Cluster, history: &[Record], failures: &[Stri
 
 async fn play(cluster: &mut Cluster, history: &History, seed: u64, rounds: &[Round]) {
     let mut random = Rng::with_seed(seed).fork();
-    let revoked_token = operator::set_up(&cluster.nodes[0].server.admin).await;
+    let tokens = operator::set_up(&cluster.nodes[0].server.admin).await;
     operator::open_sale(cluster, history, "warm-up", 10).await;
-    let load = Load::connect(cluster, history, "warm-up", revoked_token).await;
+    let load = Load::connect(cluster, history, "warm-up", tokens).await;
     let working = load.run(random.fork());
     let striking = async {
         // The second time, the application that restarts has been through one life, and so has a cache.
         for _ in 0..2 {
-            recover(cluster, history, false).await;
+            recover(cluster, history, &[]).await;
         }
-        let mut restored = false;
+        let mut excused = Vec::new();
         for (number, round) in rounds.iter().enumerate() {
             let sale = format!("sale-{number}");
             operator::open_sale(cluster, history, &sale, random.u64(20..150)).await;
             load.sell(&sale);
-            restored |= round.faults[0].is_restore();
-            play_round(cluster, history, round, restored, &mut random).await;
+            excused.extend(round.faults[0].stops());
+            play_round(cluster, history, round, &excused, &mut random).await;
             operator::audit(cluster, history, &sale).await;
         }
         load.stop();
@@ -75,7 +75,7 @@ async fn play(cluster: &mut Cluster, history: &History, seed: u64, rounds: &[Rou
     tokio::join!(working, striking);
 }
 
-async fn play_round(cluster: &mut Cluster, history: &History, round: &Round, restored: bool, random: &mut Rng) {
+async fn play_round(cluster: &mut Cluster, history: &History, round: &Round, excused: &[&str], random: &mut Rng) {
     let start = history.now();
     if round.faults[0].is_restore() {
         cluster.go_back(round.faults[0], round.lasting).await;
@@ -90,16 +90,14 @@ async fn play_round(cluster: &mut Cluster, history: &History, round: &Round, res
     }
     let healed = history.now();
     cluster.heal().await;
-    recover(cluster, history, restored).await;
+    recover(cluster, history, excused).await;
     history.note("operator", start, Event::Round { faults: round.faults.clone(), healed });
 }
 
-/// Waits until each actor has been served in each of its kinds of work, and each application has caught up.
-async fn recover(cluster: &Cluster, history: &History, restored: bool) {
+/// Waits until each actor has been served in each kind of work that is not `excused`, and each application has caught up.
+async fn recover(cluster: &Cluster, history: &History, excused: &[&str]) {
     let (since, revision) = (history.now(), operator::barrier(&cluster.nodes[0].server.admin).await);
-    // A restore blocks new claims on machine IDs, and freezes the sale.
-    let is_excused = |work: &str| restored && (work.ends_with("IDs") || work == "stock");
-    let mut waiting: BTreeSet<_> = load::all_work().filter(|(_, work)| !is_excused(work)).collect();
+    let mut waiting: BTreeSet<_> = load::all_work().filter(|(_, work)| !excused.contains(work)).collect();
     let mut seen = history.records().partition_point(|record| record.end < since);
     for turn in 1_u32.. {
         for record in history.records()[seen..].iter().filter(|record| record.start >= since) {

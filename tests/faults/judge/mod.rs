@@ -6,6 +6,7 @@ mod ids;
 mod limits;
 mod order;
 mod outage;
+mod sharing;
 mod stock;
 mod tokens;
 
@@ -15,7 +16,7 @@ use crate::history::{Event, Record};
 type Verdict = Result<(), String>;
 type Checker = fn(&[Record]) -> Verdict;
 
-const PROMISES: [(&str, Checker); 8] = [
+const PROMISES: [(&str, Checker); 9] = [
     ("No ID is issued twice", ids::check),
     ("An acknowledged change is never lost", changes::check),
     ("A client never goes back, and never sees half of a change", order::check),
@@ -24,6 +25,7 @@ const PROMISES: [(&str, Checker); 8] = [
     ("A limit holds", limits::check),
     ("Stock is never oversold", stock::check),
     ("Nothing is readable or writable without a token", tokens::check),
+    ("No token or namespace can use up what all share", sharing::check),
 ];
 
 pub(crate) fn broken_promises(history: &[Record]) -> Vec<String> {

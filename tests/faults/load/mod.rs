@@ -1,6 +1,7 @@
 //! Applications at work, through the real SDK. Each call goes into the history.
 
 mod documents;
+mod greedy;
 mod ids;
 mod limits;
 mod registry;
@@ -21,10 +22,12 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 pub(crate) use self::documents::{FIRST_MARK, twins};
+pub(crate) use self::greedy::{GREEDY, GREEDY_QUOTA, GREEDY_WRITE};
 pub(crate) use self::limits::{BURST, MOST_PREFETCHED, RATE, limit_rule};
 pub(crate) use self::watching::is_caught_up;
 use crate::cluster::Cluster;
 use crate::history::History;
+use crate::operator::Tokens;
 
 /// The applications that run from start to end.
 pub(crate) const STEADY: [&str; 3] = ["shop", "cart", "search"];
@@ -67,13 +70,13 @@ pub(crate) struct Load<'a> {
     steady: Vec<Application>,
     restarting: Builder,
     sale: RefCell<String>,
-    revoked_token: String,
+    tokens: Tokens,
     is_over: Cell<bool>,
     _caches: TempDir,
 }
 
 impl<'a> Load<'a> {
-    pub(crate) async fn connect(cluster: &Cluster, history: &'a History, sale: &str, revoked_token: String) -> Self {
+    pub(crate) async fn connect(cluster: &Cluster, history: &'a History, sale: &str, tokens: Tokens) -> Self {
         let _caches = tempfile::tempdir().unwrap();
         let builder = |number: usize| {
             let builder = Client::builder(APPLICATIONS[number]).servers(cluster.urls_for(number)).token(ADMIN_TOKEN);
@@ -85,7 +88,7 @@ impl<'a> Load<'a> {
             steady.push(Application { name, client, urls: cluster.urls_for(number) });
         }
         let (restarting, sale) = (builder(STEADY.len()).cache_dir(_caches.path()), RefCell::new(sale.into()));
-        Self { history, steady, restarting, sale, revoked_token, is_over: false.into(), _caches }
+        Self { history, steady, restarting, sale, tokens, is_over: false.into(), _caches }
     }
 
     /// Works until [`Self::stop`], and then lets each call under way end, so that none is missing from the history.
@@ -103,6 +106,7 @@ impl<'a> Load<'a> {
         workers.push(self.change_together(&self.steady[1], random.fork()).boxed_local());
         workers.push(self.check_at_gateway(&self.steady[2], random.fork()).boxed_local());
         workers.push(self.trespass(&self.steady[2], random.fork()).boxed_local());
+        workers.push(self.store_greedily(&self.steady[0], random.fork()).boxed_local());
         workers.push(self.restart_again_and_again().boxed_local());
         workers.collect::<()>().await;
     }

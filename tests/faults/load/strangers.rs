@@ -48,7 +48,7 @@ impl Load<'_> {
                     continue;
                 }
                 1 => ("a wrong", rest.with_token("not-a-token-of-this-store")),
-                2 => ("a revoked", rest.with_token(&self.revoked_token)),
+                2 => ("a revoked", rest.with_token(&self.tokens.revoked)),
                 _ => ("no", rest.clone()),
             };
             let call = format!("{method} {path} with {token} token");

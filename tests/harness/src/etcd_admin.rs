@@ -106,5 +106,6 @@ impl Etcd {
             true
         })
         .await;
+        insist(&self.urls[0], "kv/deleterange", json!({"key": BALLAST})).await;
     }
 }

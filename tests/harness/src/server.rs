@@ -58,6 +58,13 @@ impl Launch {
         self
     }
 
+    /// Loads `library` into the server, beside any others.
+    pub(crate) fn preload(self, library: &str) -> Self {
+        let others = self.settings.iter().rfind(|(name, _)| name == "LD_PRELOAD").map_or("", |(_, value)| value);
+        let all = format!("{others} {library}");
+        self.env("LD_PRELOAD", &all)
+    }
+
     /// Runs the server through a program that replaces itself with it, such as `taskset`.
     pub fn through(self, wrapper: &[&str]) -> Self {
         Self { wrapper: wrapper.iter().map(|word| (*word).to_owned()).collect(), ..self }

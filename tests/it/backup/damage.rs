@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::path::Path;
 
-use floodwall_harness::{Backing, Etcd, Launch, Output, Reply, Server, eventually};
+use floodwall_harness::{Backing, Etcd, Launch, Output, Power, Reply, Server, eventually};
+use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
 
@@ -200,4 +201,36 @@ async fn what_root_restores_belongs_to_the_folders_owner() {
             "{paths:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_power_cut_is_no_damage_and_loses_no_acknowledged_write() {
+    let (power, mut random) = (Power::new(), fastrand::Rng::with_seed(1));
+    let mut server = power.supply(launch(&Backing::Embedded)).start().await;
+    let (admin, folder, mut dropped) = (server.admin.clone(), server.process.folder().join(DATA_DIR), 0);
+    // Large values fill the journal, so that many cuts fall into a commit of the data file.
+    let write_until_the_cut = async |writer: usize| {
+        let put = |count| admin.request(Method::PUT, &format!("/configs/{writer}")).body(format!("{count:<60000}"));
+        let mut acknowledged = 0;
+        while put(acknowledged + 1).send().await.is_ok_and(|reply| reply.status() == 200) {
+            acknowledged += 1;
+        }
+        acknowledged
+    };
+    for _ in 0..12 {
+        power.watch_syncs();
+        let cutting = async {
+            eventually("the data file is synced", async || power.has_seen_sync_of("store.redb")).await;
+            tokio::time::sleep(std::time::Duration::from_millis(random.u64(..200))).await;
+            power.cut(&mut server.process, &folder, &mut random)
+        };
+        let (acknowledged, sectors) = tokio::join!(join_all((0..4).map(write_until_the_cut)), cutting);
+        dropped += sectors;
+        server.restart().await;
+        for (writer, count) in acknowledged.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+            let stored = admin.get(&format!("/configs/{writer}")).await.text();
+            assert!([count, count + 1].contains(&stored.trim().parse().unwrap()), "{} of {count}", stored.trim());
+        }
+    }
+    assert!(dropped > 0 && !has_alert(&server, "store_restored").await);
 }
