@@ -15,14 +15,14 @@ groups:
         annotations:
           summary: "Floodwall raises {{ $labels.kind }}. `floodwall alerts` has the details."
       - alert: FloodwallDegraded
-        expr: max by (kind) (floodwall_alerts{kind=~"store_unreachable|ids_refused|limits_on_shares"}) > 0
+        expr: max by (kind) (floodwall_alerts{kind=~"store_unreachable|store_full|ids_refused|limits_on_shares"}) > 0
         for: 1m
         labels: {severity: page}
         annotations:
           summary: "Floodwall raises {{ $labels.kind }}. `floodwall alerts` has the details."
       - alert: FloodwallWarning
         expr: >-
-          max by (kind) (floodwall_alerts{kind!~"evictions_held|store_restored|stock_frozen|stock_damaged|store_unreachable|ids_refused|limits_on_shares"}) > 0
+          max by (kind) (floodwall_alerts{kind!~"evictions_held|store_restored|stock_frozen|stock_damaged|store_unreachable|store_full|ids_refused|limits_on_shares"}) > 0
         for: 10m
         labels: {severity: ticket}
         annotations:
