@@ -10,7 +10,7 @@ use super::has_alert;
 use crate::sdk;
 
 /// Between them, these show all that [`fill`] stores.
-const PATHS: [&str; 22] = [
+const PATHS: [&str; 23] = [
     "/tokens",
     "/audit?action=config",
     "/switches",
@@ -26,6 +26,7 @@ const PATHS: [&str; 22] = [
     "/services/shop?include_isolated=true",
     "/services/legacy",
     "/services/dark?namespace=team",
+    "/quotas",
     "/generators",
     "/generators/orders",
     "/ids/636507967185264641?generator=orders",
@@ -44,6 +45,8 @@ pub(super) async fn fill(server: &Server) -> String {
     tokio::join!(fill_documents(server), drill(server), fill_registry(server), fill_stock(server), use_quota(server));
     let admin = &server.admin;
     admin.put("/generators/orders", json!({"preset": "twitter", "floor": "123"})).await.ok();
+    admin.put("/quotas", json!({"limit": "300MiB"})).await.ok();
+    admin.put("/quotas/team", json!({"limit": "5MiB"})).await.ok();
     let token = json!({"name": "team", "role": "operator", "namespace": "team", "expires_in": "90d"});
     let token = admin.post("/tokens", token).await.ok()["token"].as_str().unwrap().to_owned();
     // The first secret works on through the grace.
@@ -128,9 +131,11 @@ pub(super) async fn read_everything(server: &Server) -> Replies {
 fn assert_kept(before: &Value, after: &Value, place: &str) {
     match (before, after) {
         (Value::Object(fields), Value::Object(_)) => {
-            // An instance is a suspect until its next heartbeat, and a stock's owner is whichever server runs.
+            // An instance is a suspect until its next heartbeat, a stock's owner is whichever server runs, and each
+            // release counts bytes in its own way.
             let is_live = |name| {
                 matches!((place.split('/').nth(1), name), (Some("services"), "state") | (Some("stock"), "owner"))
+                    || place.starts_with("/quotas") && !["total", "items", "namespace", "limit"].contains(&name)
             };
             for (name, value) in
                 fields.iter().filter(|(name, _)| !NOT_KEPT.contains(&name.as_str()) && !is_live(name.as_str()))

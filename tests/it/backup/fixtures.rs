@@ -21,7 +21,7 @@ use crate::{launch, on_store, start};
 
 /// Every kind that has no lease, but for `stock/deleted/`, which stands only while a deleted stock is cleared away,
 /// and a health check's verdict, since a stored check would probe whatever has its port when the fixture is opened.
-const KINDS_OF_KEY: [&str; 24] = [
+const KINDS_OF_KEY: [&str; 26] = [
     "access/set-up",
     "access/tokens/",
     "audit/",
@@ -37,6 +37,8 @@ const KINDS_OF_KEY: [&str; 24] = [
     "ids/reservations/",
     "limits/namespaces/",
     "limits/usage/",
+    "quotas/namespaces/",
+    "quotas/total",
     "registry/holds/",
     "registry/instances/",
     "registry/settings/",
