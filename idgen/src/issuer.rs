@@ -115,6 +115,18 @@ impl Issuer {
         if self.is_reserved() { Ok(()) } else { self.next_reservation(trouble).await }
     }
 
+    /// Waits for the first reservation, for as long as what stands in its way is `worth_waiting_out`.
+    pub async fn first_reservation(&self, worth_waiting_out: impl Fn(&Problem) -> bool) -> Result<(), Problem> {
+        let mut trouble = self.trouble.subscribe();
+        while self.sequencer.reserved_until().is_none() {
+            if let Some(cause) = trouble.borrow_and_update().clone().filter(|cause| !worth_waiting_out(cause)) {
+                return Err(cause);
+            }
+            trouble.changed().await.expect("the issuer keeps the sender");
+        }
+        Ok(())
+    }
+
     pub(crate) fn is_reserved(&self) -> bool {
         let tick_start = self.layout.start_of(self.layout.tick_at(self.clock.millis()));
         self.sequencer.reserved_until().is_some_and(|until| until >= tick_start)

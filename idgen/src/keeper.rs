@@ -6,7 +6,7 @@ use floodwall_model::{Name, NodeName, Problem, ProblemKind, random_hex};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::reservation::SHORTEST_WINDOW;
+use crate::reservation::{SHORTEST_WINDOW, is_ample};
 use crate::time::{Millis, millis};
 use crate::{Grant, Issuer, IssuerKind, LONGEST_WINDOW, Request, Reservations};
 
@@ -86,12 +86,12 @@ impl Keeper<'_> {
         self.reservations.release(grant.machine, &request).await
     }
 
-    /// Asks for a whole window once a fifth of it is used, and until then only for what is held.
+    /// Asks for as long as the process has lived, once a fifth of that is used, and until then only for what is held.
     fn request_ahead(&self) -> Request {
         let clock = &self.issuer.clock;
-        let (now, window) = (clock.millis(), millis(clock.uptime().clamp(SHORTEST_WINDOW, LONGEST_WINDOW)));
-        let ample = self.grant.map(|grant| grant.until).filter(|until| until - now > window * 4 / 5);
-        self.request(now, ample.unwrap_or(now + window))
+        let (now, window) = (clock.millis(), clock.uptime().clamp(SHORTEST_WINDOW, LONGEST_WINDOW));
+        let ample = self.grant.map(|grant| grant.until).filter(|until| is_ample(*until, now, window));
+        self.request(now, ample.unwrap_or(now + millis(window)))
     }
 
     fn request(&self, now: Millis, until: Millis) -> Request {

@@ -7,12 +7,18 @@ use floodwall_model::{Name, NodeName, Problem};
 use serde::{Deserialize, Serialize};
 
 use crate::Layout;
-use crate::time::Millis;
+use crate::time::{Millis, between};
 
-/// How far ahead a process reserves when it has just started, so that a crash loop wastes little.
+/// How far ahead a process asks to reserve when it has just started. While machine IDs are scarce it gets no
+/// more, so that a crash loop wastes little.
 pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_secs(10);
 /// No reservation reaches further than this past the clock of the server that made it.
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(300);
+
+/// Whether a reservation to `until` still has four fifths of `window` left, so that moving it is not worth a write.
+pub(crate) fn is_ample(until: Millis, now: Millis, window: Duration) -> bool {
+    between(now, until) > window * 4 / 5
+}
 
 /// What sort of process issues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +46,7 @@ pub struct Request {
     pub holder: Name,
     /// The issuer's time.
     pub now: Millis,
-    /// The last time to reserve.
+    /// The last time to reserve. More may be granted.
     pub until: Millis,
 }
 

@@ -1,29 +1,42 @@
 //! Issuing in this process, under a machine ID that is claimed through the servers.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use floodwall_idgen::{Clock, Grant, Issuer, IssuerKind, Request, Reservations, Tag};
 use floodwall_model::{Name, NodeName};
+use floodwall_proto::headers;
 use floodwall_proto::v1::MachineRequest;
 use floodwall_proto::v1::machine_ids_client::MachineIdsClient;
 
-use super::{Figures, Ids, Layout};
-use crate::link::{Link, Repeat};
+use super::{Figures, Ids, Layout, is_outage};
+use crate::link::{Link, Repeat, error_of};
 use crate::{Client, Error};
 
 impl Ids {
     /// Claims a machine ID, to issue IDs with no network call. All of a client's handles on one generator
     /// share the claim, and [`Client::close`] gives it back.
+    ///
+    /// In an outage it succeeds without a claim, which [`LocalIds::next`] then waits for. That takes a layout from
+    /// the cache, or else a [fallback](Self::fallback_layout).
     pub async fn local(&self) -> Result<LocalIds, Error> {
+        self.client.0.link.ensure_open()?;
         let running = self.client.0.ids.issuers.lock().get(&self.generator).cloned();
-        let issuer = match running {
-            Some(issuer) => issuer,
-            None => self.start_issuer(self.layout().await?)?,
+        let (issuer, may_be_answered) = match running {
+            Some(issuer) => (issuer, true),
+            None => {
+                let (layout, is_from_server) = self.find_layout().await?;
+                (self.start_issuer(layout)?, is_from_server)
+            }
         };
         let tag = issuer.layout().tag(self.tag)?;
-        issuer.reserved().await?;
-        Ok(LocalIds { issuer, tag, _client: self.client.clone() })
+        if may_be_answered
+            && let Err(cause) = issuer.reserved().await
+            && !is_outage(&cause)
+        {
+            return Err(cause);
+        }
+        Ok(LocalIds { issuer, tag, client: self.client.clone() })
     }
 
     fn start_issuer(&self, layout: Layout) -> Result<Arc<Issuer>, Error> {
@@ -46,12 +59,13 @@ impl Ids {
 pub struct LocalIds {
     issuer: Arc<Issuer>,
     tag: Tag,
-    _client: Client,
+    client: Client,
 }
 
 impl LocalIds {
-    /// An ID above all that this client has issued of the generator with this tag. It waits only when a
-    /// burst has run a second ahead of the clock, or a reservation is being made.
+    /// An ID above all that this client has issued of the generator with this tag. It waits when a
+    /// burst has run a second ahead of the clock, or a reservation is being made. After a start in an outage it waits
+    /// for the first claim, however long that takes.
     #[inline]
     pub async fn next(&self) -> Result<i64, Error> {
         match self.try_next() {
@@ -68,7 +82,13 @@ impl LocalIds {
 
     /// `count` IDs in rising order, at most 100,000.
     pub async fn batch(&self, count: u32) -> Result<Vec<i64>, Error> {
-        if count == 0 { Ok(Vec::new()) } else { self.issuer.batch(count, self.tag).await }
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        // Once the client has closed, the issuer says so.
+        let claimed = self.client.0.link.closing().run_until_cancelled(self.issuer.first_reservation(is_outage));
+        claimed.await.transpose()?;
+        self.issuer.batch(count, self.tag).await
     }
 
     /// The same issuer, putting `tag` into each ID.
@@ -98,8 +118,18 @@ struct Servers(Link);
 #[async_trait]
 impl Reservations for Servers {
     async fn claim(&self, request: &Request) -> Result<Grant, Error> {
-        let claim = async |server| MachineIdsClient::new(server).claim(MachineRequest::new(0, request)).await;
-        self.0.call(Repeat::Freely, claim).await.map(Grant::from)
+        // Failing over drops the field at fault, which is what tells a refusal from an outage.
+        let field = OnceLock::new();
+        let claim = async |server| {
+            let reply = MachineIdsClient::new(server).claim(MachineRequest::new(0, request)).await;
+            let named = reply.as_ref().err().and_then(|status| error_of(status).field);
+            if let Some(named) = named.filter(|named| named != headers::STORE) {
+                field.get_or_init(|| named);
+            }
+            reply
+        };
+        let reply = self.0.call(Repeat::Freely, claim).await;
+        reply.map(Grant::from).map_err(|cause| Error { field: field.into_inner(), ..cause })
     }
 
     async fn extend(&self, machine: u32, request: &Request) -> Result<Option<Grant>, Error> {

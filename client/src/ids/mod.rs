@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use floodwall_idgen::{Clock, DEFAULT_GENERATOR, Issuer};
-pub use floodwall_idgen::{ClockSteps, Decoded, Figures, Layout};
+pub use floodwall_idgen::{ClockSteps, Decoded, Figures, Layout, Preset};
 use floodwall_proto::v1::ids_client::IdsClient;
 use floodwall_proto::v1::{IdLayoutRequest, NextRequest};
 use parking_lot::Mutex;
@@ -31,6 +31,8 @@ pub use self::local::LocalIds;
 pub use self::prefetch::PrefetchedIds;
 use crate::link::{Link, Repeat};
 use crate::{Client, Error, ErrorKind};
+
+const CACHED_LAYOUT: &str = "id-layout";
 
 /// What a client keeps for IDs, made on first use.
 #[derive(Default)]
@@ -48,7 +50,7 @@ impl Client {
 
     /// The generator of this name, which an operator has made.
     pub fn generator(&self, name: impl Into<String>) -> Ids {
-        Ids { client: self.clone(), generator: name.into(), tag: 0 }
+        Ids { client: self.clone(), generator: name.into(), tag: 0, fallback: None }
     }
 }
 
@@ -58,6 +60,7 @@ pub struct Ids {
     client: Client,
     generator: String,
     tag: u32,
+    fallback: Option<Layout>,
 }
 
 impl Ids {
@@ -65,6 +68,13 @@ impl Ids {
     #[must_use]
     pub fn tagged(&self, tag: u32) -> Self {
         Self { tag, ..self.clone() }
+    }
+
+    /// The same generator, taken to have `layout` if no server answers and the cache does not know it, as in a
+    /// first start from a snapshot. No ID is issued under a wrong one, since servers refuse the claim.
+    #[must_use]
+    pub fn fallback_layout(&self, layout: Layout) -> Self {
+        Self { fallback: Some(layout), ..self.clone() }
     }
 
     /// Asks a server for one ID.
@@ -78,16 +88,46 @@ impl Ids {
     }
 
     /// The generator's layout, which decodes IDs and turns times into ranges of them. It never changes.
+    /// While no server answers it comes from the cache.
     pub async fn layout(&self) -> Result<Layout, Error> {
+        Ok(self.find_layout().await?.0)
+    }
+
+    /// The layout, and whether a server has just told it. The cache comes second, since a restore can lose a
+    /// generator, which may then be made anew.
+    async fn find_layout(&self) -> Result<(Layout, bool), Error> {
+        let (link, mut answer) = (&self.client.0.link, None);
+        let cache = &link.settings().cache;
+        let cached = cache.load(CACHED_LAYOUT, &self.generator).await;
         let ask = async |server| {
             IdsClient::new(server).get_layout(IdLayoutRequest { generator: self.generator.clone() }).await
         };
-        self.client.0.link.call(Repeat::Freely, ask).await?.try_into()
+        let asking = link.call(Repeat::Freely, ask);
+        let told = match cached.or(self.fallback) {
+            None => asking.await,
+            Some(known) => {
+                link.wait_briefly(async { answer = Some(asking.await) }).await;
+                let Some(told) = answer.filter(|told| !told.as_ref().is_err_and(is_outage)) else {
+                    return Ok((known, false));
+                };
+                told
+            }
+        };
+        let layout = told?.try_into()?;
+        if cached != Some(layout) {
+            cache.save(CACHED_LAYOUT, &self.generator, layout).await;
+        }
+        Ok((layout, true))
     }
 
     fn request(&self, count: u32) -> NextRequest {
         NextRequest { count, generator: self.generator.clone(), tag: self.tag }
     }
+}
+
+/// Whether the trouble is Floodwall's own. A refusal names the input at fault.
+fn is_outage(cause: &Error) -> bool {
+    cause.kind == ErrorKind::Unavailable && cause.field.is_none()
 }
 
 /// A reply that is lost only wastes its IDs, so the call may go to another server.

@@ -86,9 +86,9 @@ impl Claims {
 #[async_trait]
 impl Reservations for Claims {
     async fn claim(&self, request: &Request) -> Result<Grant, Problem> {
-        let (until, mut lease) = (reach(request, self.clock.millis())?, None);
+        let (reach, mut lease) = (reach(request, self.clock.millis())?, None);
         for _ in 0..MOST_TRIES {
-            let mut plan = self.ledger.books.read().claim(request, until)?;
+            let mut plan = self.ledger.books.read().claim(request, reach)?;
             if lease.is_none() {
                 lease = Some(self.store.lease(LEASE).await?);
             }
@@ -103,15 +103,15 @@ impl Reservations for Claims {
     }
 
     async fn extend(&self, machine: u32, request: &Request) -> Result<Option<Grant>, Problem> {
-        let until = reach(request, self.clock.millis())?;
+        let reach = reach(request, self.clock.millis())?;
         for _ in 0..MOST_TRIES {
             let Some(mut plan) = self.held(machine, request).await? else { return Ok(None) };
+            let has_moved = self.ledger.books.read().lengthen(&mut plan, request, reach);
             if !self.renewed(plan.lease).await? {
                 plan.lease = Some(self.store.lease(LEASE).await?);
-            } else if until <= plan.reservation.until {
+            } else if !has_moved {
                 return Ok(Some(plan.grant()));
             }
-            plan.reservation.until = plan.reservation.until.max(until);
             if self.store.write(plan.txn(request, request.now)).await? {
                 return Ok(Some(plan.grant()));
             }

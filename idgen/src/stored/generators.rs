@@ -62,6 +62,15 @@ impl Generators {
         if let Some(spec) = wanted {
             self.confirm(&name, spec).await?;
         }
+        if !self.mirror.store().is_shared() {
+            // They are this server's before a crash. Each start renews every lease, so a crash loop would keep them.
+            let ops = self.claims.ledger.books.read().end_server_leases();
+            for ops in ops.chunks(Txn::MAX_PARTS) {
+                if let Err(cause) = self.claims.store.write(Txn::new([], ops)).await {
+                    tracing::debug!(%cause, "cannot end the last run's claims; they will lapse");
+                }
+            }
+        }
         let (layout, now) = (self.layout(&name).await?, self.claims.clock.millis());
         if self.claims.ledger.books.read().check_clock(&name, &layout, &self.node, now).is_ok() {
             self.claims.clock.anchor();
@@ -158,7 +167,7 @@ impl Generators {
     /// Who holds which machine ID of a generator.
     pub async fn machines(&self, name: &Name) -> Result<Machines, Problem> {
         let layout = self.layout(name).await?;
-        Ok(self.claims.ledger.books.read().survey(name, &layout, self.claims.clock.millis()))
+        Ok(self.claims.ledger.survey(name, &layout, self.claims.clock.millis()))
     }
 
     /// Every node's report, the latest time first.

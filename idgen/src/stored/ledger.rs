@@ -7,10 +7,17 @@ use parking_lot::RwLock;
 
 use super::books::Books;
 use super::records::ROOT;
+use crate::{Layout, Machines, Millis};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(super) books: RwLock<Books>,
+}
+
+impl Ledger {
+    pub(crate) fn survey(&self, generator: &str, layout: &Layout, now: Millis) -> Machines {
+        self.books.read().survey(generator, layout, now)
+    }
 }
 
 #[async_trait]

@@ -9,7 +9,7 @@ use humantime::format_duration;
 
 use super::books::Books;
 use super::records::{Place, Report, Reservation};
-use crate::reservation::SHORTEST_WINDOW;
+use crate::reservation::{SHORTEST_WINDOW, is_ample};
 use crate::time::{Millis, between, date_text, millis};
 use crate::{Grant, IssuerKind, LONGEST_WINDOW, Layout, Request};
 
@@ -17,6 +17,9 @@ use crate::{Grant, IssuerKind, LONGEST_WINDOW, Layout, Request};
 const WAITED_OUT: Duration = Duration::from_secs(2);
 /// Past this many reports the oldest go, since a node's name may be new at each start.
 const MOST_REPORTS: usize = 10_000;
+
+/// A node whose crashes have left this many machine IDs reserved is taken to be in a crash loop.
+const CRASH_LOOP: usize = 3;
 
 /// The machine IDs that only servers get: the lowest eighth.
 pub(super) fn kept_for_servers(layout: &Layout) -> Range<u32> {
@@ -53,15 +56,25 @@ impl Plan {
     }
 }
 
-/// How far the reservation may reach. A restore relies on the cap.
-pub(super) fn reach(request: &Request, server_now: Millis) -> Result<Millis, Problem> {
+/// How far a reservation may reach.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    /// What the issuer has asked for.
+    asked: Millis,
+    /// The whole window, which it gets unasked while machine IDs are plentiful.
+    whole: Millis,
+}
+
+/// Caps both by the server's clock. A restore relies on that.
+pub(super) fn reach(request: &Request, server_now: Millis) -> Result<Reach, Problem> {
     let ahead = between(server_now, request.now);
     if ahead > LONGEST_WINDOW - SHORTEST_WINDOW {
         let (node, ahead) = (&request.node, format_duration(ahead));
         let detail = format!("the clock of \"{node}\" is {ahead} ahead of this server's; mend the one that is wrong");
-        return Err(Problem::new(ProblemKind::Unavailable, detail));
+        return Err(Problem::new(ProblemKind::Unavailable, detail).in_field("now_ms"));
     }
-    Ok(request.until.min(server_now + millis(LONGEST_WINDOW)))
+    let latest = server_now + millis(LONGEST_WINDOW);
+    Ok(Reach { asked: request.until.min(latest), whole: latest.min(request.now + millis(LONGEST_WINDOW)) })
 }
 
 impl Books {
@@ -78,8 +91,27 @@ impl Books {
         })
     }
 
-    /// A new claim that reaches to `until`, or this holder's own if an earlier call made one.
-    pub(super) fn claim(&self, request: &Request, until: Millis) -> Result<Plan, Problem> {
+    /// Moves `plan`'s reservation on as far as it may go, and returns whether it has moved.
+    pub(super) fn lengthen(&self, plan: &mut Plan, request: &Request, Reach { asked, whole }: Reach) -> bool {
+        let held = plan.reservation.until;
+        let window = between(request.now, whole);
+        let is_due = whole > asked && !is_ample(held, request.now, window);
+        plan.reservation.until = held.max(if is_due && self.can_spare(plan.machine, request) { whole } else { asked });
+        plan.reservation.until > held
+    }
+
+    /// Whether `machine` could be lost to a crash for a whole window without harm.
+    fn can_spare(&self, machine: u32, Request { generator, layout, node, now, .. }: &Request) -> bool {
+        let taken = self.machines(generator).iter().filter(|(number, it)| **number != machine && !it.is_free(*now));
+        let lapsing = taken.clone().filter(|(_, it)| it.lease.is_none()).flat_map(|(_, it)| &it.reservation);
+        let total = layout.machines() as usize;
+        total.saturating_sub(taken.count() + 1) * 4 > total
+            && lapsing.clone().count() * 4 < total
+            && lapsing.filter(|reservation| reservation.node == *node).count() < CRASH_LOOP
+    }
+
+    /// A new claim, or this holder's own if an earlier call made one.
+    pub(super) fn claim(&self, request: &Request, reach: Reach) -> Result<Plan, Problem> {
         let Request { generator, layout, .. } = request;
         if self.layout(generator)? != *layout {
             let detail = format!("generator \"{generator}\" now has another layout; restart this process");
@@ -87,7 +119,7 @@ impl Books {
         }
         let machines = self.machines(generator);
         if let Some(mut own) = machines.keys().find_map(|machine| self.held(*machine, request)) {
-            own.reservation.until = own.reservation.until.max(until);
+            self.lengthen(&mut own, request, reach);
             return Ok(own);
         }
         let earliest = self.earliest_start(request)?;
@@ -95,13 +127,15 @@ impl Books {
         let before = machines.get(&machine);
         let after = earliest.max(before.and_then(|before| before.reserved_until()).unwrap_or(Millis::MIN));
         let (holder, node, kind) = (Some(request.holder.clone()), request.node.clone(), request.kind);
-        Ok(Plan {
+        let mut plan = Plan {
             machine,
-            reservation: Reservation { after, until: until.max(after), holder, node, kind, block: self.block },
+            reservation: Reservation { after, until: after, holder, node, kind, block: self.block },
             lease: None,
             written: before.map_or(Revision::ZERO, |before| before.written),
             block_written: self.block_written,
-        })
+        };
+        self.lengthen(&mut plan, request, reach);
+        Ok(plan)
     }
 
     /// Fails if `now` cannot be the time on `node`. Otherwise returns the time that the node last reported.
@@ -123,12 +157,12 @@ impl Books {
                 format_duration(behind),
                 date_text(reported),
             );
-            Err(unavailable(detail, behind))
+            Err(unavailable(detail, behind).in_field("now_ms"))
         } else if early >= WAITED_OUT {
             let (start, now) = (date_text(layout.floor_time()), date_text(now));
             let detail =
                 format!("generator \"{generator}\" starts at {start}, and the clock of \"{node}\" shows {now}");
-            Err(unavailable(detail, early))
+            Err(unavailable(detail, early).in_field("now_ms"))
         } else {
             Ok(reported)
         }
@@ -162,8 +196,19 @@ impl Books {
                 layout.machines(),
                 kept.len(),
             );
-            unavailable(detail, Duration::from_secs(1))
+            unavailable(detail, Duration::from_secs(1)).in_field("generator")
         })
+    }
+
+    /// The writes that show every server's claim as having lost its holder.
+    pub(super) fn end_server_leases(&self) -> Vec<Op> {
+        let of_generator = |generator: &Name| {
+            let held = self.machines(generator).iter().filter(|(_, machine)| {
+                machine.lease.is_some() && machine.reservation.as_ref().is_some_and(|it| it.kind == IssuerKind::Server)
+            });
+            held.map(|(number, _)| Op::Delete(Place::Holder(generator.clone(), *number).key())).collect::<Vec<_>>()
+        };
+        self.layouts.keys().flat_map(of_generator).collect()
     }
 
     /// Makes room for the report of a new claim's node.

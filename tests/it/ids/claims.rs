@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use chrono::{DateTime, TimeDelta, Utc};
 use floodwall_client::{Client, ErrorKind};
 use floodwall_harness::{ADMIN_TOKEN, Backing, eventually, on_both_stores};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{assert_distinct, assert_rising, has_alert, take, taken_machines};
 use crate::{launch, sdk, start};
@@ -15,6 +16,7 @@ on_both_stores!(
     fifty_issuers_that_look_alike_and_start_at_once_get_fifty_machine_ids,
     two_thousand_clean_restarts_under_new_names_all_get_a_machine_id,
     applications_cannot_take_the_machine_ids_of_servers,
+    a_server_and_an_application_reserve_the_whole_window_as_they_start,
 );
 
 async fn fifty_issuers_that_look_alike_and_start_at_once_get_fifty_machine_ids(backing: Backing) {
@@ -61,6 +63,28 @@ async fn applications_cannot_take_the_machine_ids_of_servers(backing: Backing) {
 
     clients[0].close().await;
     eventually("the fourth gets the freed one", async || clients[3].generator("tiny").local().await.is_ok()).await;
+}
+
+fn has_whole_window(taken: &&Value) -> bool {
+    let until: DateTime<Utc> = serde_json::from_value(taken["reserved_until"].clone()).unwrap();
+    until - Utc::now() > TimeDelta::minutes(3)
+}
+
+async fn a_server_and_an_application_reserve_the_whole_window_as_they_start(backing: Backing) {
+    let server = start(&backing).await;
+    let _local = sdk([&server.url]).connect().await.unwrap().ids().local().await.unwrap();
+    assert_eq!(taken_machines(&server.admin, "default").await.iter().filter(has_whole_window).count(), 2);
+}
+
+#[tokio::test]
+async fn a_server_in_a_crash_loop_ties_up_three_machine_ids_for_the_whole_window() {
+    let mut server = start(&Backing::Embedded).await;
+    for _ in 0..8 {
+        server.restart().await;
+    }
+    let taken = taken_machines(&server.admin, "default").await;
+    assert_eq!(taken.iter().filter(has_whole_window).count(), 3, "{taken:?}");
+    assert_eq!(taken.iter().filter(|taken| taken["state"] == "held").count(), 1, "{taken:?}");
 }
 
 #[tokio::test]

@@ -8,8 +8,8 @@ use floodwall_idgen::{LONGEST_WINDOW, Preset, block_claims};
 use floodwall_store::{EtcdConfig, Store, Txn};
 use serde_json::{Value, json};
 
-use super::{assert_rising, has_alert, ids_in, taken_machines, until_status};
-use crate::{sdk, start};
+use super::{assert_rising, has_alert, ids_in, take, taken_machines, until_status};
+use crate::{launch, sdk, start};
 
 on_both_stores!(a_restore_blocks_claims_on_every_generator_until_old_reservations_have_passed);
 
@@ -21,10 +21,12 @@ fn time_in(id: i64) -> DateTime<Utc> {
 #[ignore = "needs etcd"]
 async fn with_the_store_down_ids_flow_until_the_reservation_ends() {
     let mut backing = Backing::etcd().await;
-    let mut server = start(&backing).await;
+    // The second server takes the last machine ID, and so reserves only as far ahead as it is old.
+    let start_on_two = || launch(&backing).env("FLOODWALL_ID_LAYOUT", "machine_bits=1,sequence_bits=21").start();
+    let (first, mut server) = (start_on_two().await, start_on_two().await);
     let Backing::Etcd(etcd) = &mut backing else { unreachable!() };
     etcd.members[0].kill();
-    let until = taken_machines(&server.admin, "default").await[0]["reserved_until"].clone();
+    let until = taken_machines(&server.admin, "default").await[1]["reserved_until"].clone();
     let (until, mut ids): (DateTime<Utc>, _) = (serde_json::from_value(until).unwrap(), Vec::new());
     eventually("IDs are refused", async || {
         let reply = server.admin.post("/ids", Value::Null).await;
@@ -33,6 +35,7 @@ async fn with_the_store_down_ids_flow_until_the_reservation_ends() {
     })
     .await;
     assert!(Utc::now() >= until && time_in(*ids.last().unwrap()) <= until);
+    assert!(time_in(take(&first.admin, "").await[0]) > until);
 
     etcd.members[0].respawn(|_| {});
     ids.extend(ids_in(&until_status(&server.admin, 200).await.ok()));
@@ -96,13 +99,14 @@ async fn running_servers_notice_that_etcd_has_gone_back_and_block_claims() {
         server.admin.get("/generators/default/machines").await.ok()["blocked_until"].is_string()
     })
     .await;
-    let refusal = sdk([&server.url]).connect().await.unwrap().ids().local().await.unwrap_err();
-    assert!(refusal.detail.contains("restored"), "{refusal}");
-    eventually("the live issuer stops at the end of its reservation, and says why", async || {
-        unknown_to_the_backup.next().await.is_err_and(|refusal| refusal.detail.contains("restored"))
-    })
-    .await;
-    until_status(&server.admin, 503).await;
+    // What was granted stays good, since the block outlasts it.
+    unknown_to_the_backup.next().await.unwrap();
+    take(&server.admin, "").await;
+    let newcomer = sdk([&server.url]).connect().await.unwrap().ids().local().await.unwrap();
+    assert_eq!(newcomer.try_next(), None);
+    server.admin.put("/generators/new", json!({})).await.ok();
+    let refusal = server.admin.post("/ids?generator=new", Value::Null).await.problem(503);
+    assert!(refusal["detail"].as_str().unwrap().contains("restored"), "{refusal}");
     assert!(has_alert(&server.admin, "ids_refused").await);
     assert!(has_alert(&server.admin, "store_restored").await);
 }

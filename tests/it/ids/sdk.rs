@@ -1,13 +1,22 @@
 //! The SDK's prefetched and in-process IDs.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use floodwall_client::ErrorKind;
+use floodwall_client::ids::Preset;
 use floodwall_harness::{Backing, eventually, on_both_stores};
 use futures_util::future::join_all;
+use serde_json::json;
+use tokio::time::timeout;
 
 use super::{assert_distinct, assert_rising, taken_machines};
-use crate::{sdk, start};
+use crate::{launch, sdk, start};
 
-on_both_stores!(a_hundred_handles_share_one_claim_and_no_id);
+on_both_stores!(
+    a_hundred_handles_share_one_claim_and_no_id,
+    an_application_restarts_in_an_outage_and_waits_for_its_claim
+);
 
 async fn a_hundred_handles_share_one_claim_and_no_id(backing: Backing) {
     let server = start(&backing).await;
@@ -22,6 +31,44 @@ async fn a_hundred_handles_share_one_claim_and_no_id(backing: Backing) {
     each.iter().for_each(|ids| assert_rising(ids));
     assert_distinct(each.concat());
     assert_eq!(client.ids().local().await.unwrap().figures().issued, 200_000);
+}
+
+async fn an_application_restarts_in_an_outage_and_waits_for_its_claim(backing: Backing) {
+    let (mut server, cache) = (start(&backing).await, tempfile::tempdir().unwrap());
+    server.admin.put("/generators/orders", json!({"tag_bits": 4, "machine_bits": 6})).await.ok();
+    let application = sdk([&server.url]).cache_dir(cache.path());
+    let first = application.clone().connect().await.unwrap().generator("orders").tagged(9).local().await.unwrap();
+    let mut ids = first.batch(1000).await.unwrap();
+    server.process.kill();
+
+    let closed = application.clone().connect().await.unwrap();
+    let unclaimed = closed.generator("orders").local().await.unwrap();
+    let (refusal, ()) = tokio::join!(unclaimed.next(), closed.close());
+    assert_eq!(refusal.unwrap_err().kind, ErrorKind::Unavailable);
+
+    let local = application.connect().await.unwrap().generator("orders").tagged(9).local().await.unwrap();
+    assert_eq!((local.layout(), local.try_next()), (first.layout(), None));
+    let mut waiting = pin!(local.batch(1000));
+    timeout(Duration::from_secs(4), &mut waiting).await.unwrap_err();
+    server.restart().await;
+    ids.extend(waiting.await.unwrap());
+    assert_eq!(local.layout().decode(ids[1000]).unwrap().tag, Some(9));
+    assert_distinct(ids);
+}
+
+#[tokio::test]
+async fn a_first_start_in_an_outage_takes_a_fallback_layout_and_issues_nothing_under_a_wrong_one() {
+    let (mut server, snapshot) = (start(&Backing::Embedded).await, tempfile::NamedTempFile::new().unwrap());
+    server.admin.put("/generators/web", json!({"preset": "javascript"})).await.ok();
+    std::fs::write(&snapshot, server.run(&["export"]).await.ok()).unwrap();
+    server.process.kill();
+    let client = sdk([&server.url]).snapshot(snapshot.path()).connect().await.unwrap();
+    assert_eq!(client.ids().local().await.unwrap_err().kind, ErrorKind::Unavailable);
+    let local = async |name| client.generator(name).fallback_layout(Preset::Default.layout()).local().await.unwrap();
+    let (right, wrong) = (local("default").await, local("web").await);
+    server.restart().await;
+    right.next().await.unwrap();
+    assert_eq!(wrong.next().await.unwrap_err().kind, ErrorKind::Conflict);
 }
 
 #[tokio::test]
@@ -87,7 +134,9 @@ async fn a_quiet_service_does_not_hand_out_old_prefetched_ids() {
 #[ignore = "needs etcd"]
 async fn a_claim_moves_with_its_client_to_another_server() {
     let backing = Backing::etcd().await;
-    let mut servers = [start(&backing).await, start(&backing).await];
+    // With machine IDs scarce the reservation is short, and so is extended soon.
+    let start_on_four = || launch(&backing).env("FLOODWALL_ID_LAYOUT", "machine_bits=2").start();
+    let mut servers = [start_on_four().await, start_on_four().await];
     let client = sdk(servers.iter().map(|server| &server.url)).connect().await.unwrap();
     let local = client.ids().local().await.unwrap();
     let floodwall_client::Status::Connected { url, .. } = client.status() else { panic!("it has just connected") };

@@ -1,6 +1,7 @@
 //! Many issuers under seeded faults, on paused time. The issuer, keeper, clock, rules and claims are the
 //! real ones; only the store and the network are stand-ins.
 
+mod crash_loops;
 mod network;
 mod node;
 mod store;
@@ -61,15 +62,22 @@ fn up_to(millis: u64) -> Duration {
     Duration::from_millis(fastrand::u64(..=millis))
 }
 
-fn simulate(seed: u64, without: Option<Without>) -> History {
+/// Runs `scenario` in a new world of one generator.
+fn in_world<T>(seed: u64, spec: &str, without: Option<Without>, scenario: impl AsyncFnOnce(Arc<World>) -> T) -> T {
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let (origin, generator) = (Instant::now(), Name::new("default").unwrap());
-        let layout = layout("tick=200ms,machine_bits=3,sequence_bits=1");
+        let (origin, generator, layout) = (Instant::now(), Name::new("default").unwrap(), layout(spec));
         let stored = Op::put_json(Key::new("ids/layouts").join(&generator), &layout, None);
         let cluster = Mutex::new(Cluster::start(origin, vec![stored], without));
-        let world = Arc::new(World { origin, generator, layout, without, cluster, history: Mutex::default() });
+        scenario(Arc::new(World { origin, generator, layout, without, cluster, history: Mutex::default() })).await
+    })
+}
+
+fn simulate(seed: u64, without: Option<Without>) -> History {
+    // With few machine IDs most reservations are short, and with more most take the whole window.
+    let spec = format!("tick=200ms,machine_bits={},sequence_bits=1", if seed % 4 == 1 { 5 } else { 3 });
+    in_world(seed, &spec, without, async |world| {
         strike(&world, seed.is_multiple_of(3)).await;
         std::mem::take(&mut *world.history.lock())
     })

@@ -14,7 +14,7 @@ use super::store::Store;
 use super::{Without, World, chance, up_to};
 use crate::stored::{Claims, Ledger, Writer};
 use crate::tests::FakeTime;
-use crate::{Clock, Grant, Request, Reservations};
+use crate::{Clock, Grant, Machines, Request, Reservations};
 
 const SERVERS: usize = 3;
 
@@ -63,6 +63,12 @@ impl Cluster {
             Arc::new(Claims { ledger: mirror.ledger.clone(), store: Box::new(mirror), clock })
         };
         Arc::new(Self { servers: (0..SERVERS).map(start_server).collect(), store, stopped })
+    }
+
+    /// The machine IDs, as one server shows them.
+    pub(super) fn machines(&self, world: &World) -> Machines {
+        let server = &self.servers[0];
+        server.ledger.survey(&world.generator, &world.layout, server.clock.millis())
     }
 }
 

@@ -52,14 +52,23 @@ impl Node {
     }
 
     pub(super) fn crash_and_restart(&mut self, world: &Arc<World>) {
-        self.process.abort();
+        self.crash();
         self.stop_and_restart(world);
+    }
+
+    pub(super) fn crash(&self) {
+        self.process.abort();
+    }
+
+    /// Starts another process on the same machine.
+    pub(super) fn restart(&mut self, world: &Arc<World>) {
+        *self = Self::run(world, self.name.clone(), self.time.clone());
     }
 
     /// The old process stops in its own time. Under a new name, no report guards the new one's clock.
     pub(super) fn stop_and_restart(&mut self, world: &Arc<World>) {
         self.stop.cancel();
-        *self = if chance(0.6) { Self::start(world) } else { Self::run(world, self.name.clone(), self.time.clone()) };
+        if chance(0.6) { *self = Self::start(world) } else { self.restart(world) }
     }
 }
 
