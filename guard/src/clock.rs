@@ -57,6 +57,11 @@ impl Clock {
         Duration::from_nanos(self.now())
     }
 
+    /// The time since 1970, as the wall clock stood when this one was made.
+    pub fn unix_time(&self) -> Duration {
+        Duration::from_nanos(self.unix_origin + self.now())
+    }
+
     #[inline]
     pub(crate) fn now(&self) -> u64 {
         match &self.source {

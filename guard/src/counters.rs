@@ -85,6 +85,14 @@ impl<C: Counter> Counters<C> {
         }
     }
 
+    /// Runs `act` on the counter for a [`short_key`], if it has one of its own.
+    pub fn find<T>(&self, key: &str, act: impl FnOnce(&C) -> T) -> Option<T> {
+        match self.named.get(key) {
+            None if !self.shards.is_empty() => self.shard(key).lock().counters.get(key).map(act),
+            named => named.map(act),
+        }
+    }
+
     pub fn each_busy_key(&self, now: u64, mut visit: impl FnMut(&str, &C)) {
         let mut visit_busy = |key: &str, counter: &C| {
             if !counter.is_idle(now) {

@@ -180,6 +180,11 @@ impl Servers {
         self.roster.read().members.values().map(|member| member.joined).max().unwrap_or_default()
     }
 
+    /// A number that changes whenever a server joins or leaves, or a subject loses its owner.
+    pub fn roster_version(&self) -> u64 {
+        self.roster.read().version
+    }
+
     /// Whether `secret` shows that its bearer shares the store.
     pub fn admits(&self, secret: &str) -> bool {
         self.me.secret.as_bytes().ct_eq(secret.as_bytes()).into()

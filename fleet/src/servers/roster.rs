@@ -21,6 +21,7 @@ pub(crate) struct Member {
 pub(super) struct Roster {
     pub(super) members: BTreeMap<Key, Arc<Member>>,
     pub(super) claims: HashMap<Subject, Claim>,
+    pub(super) version: u64,
 }
 
 impl Roster {
@@ -28,6 +29,7 @@ impl Roster {
         if let Some(subject) = Subject::of(&entry.key) {
             self.claims.insert(subject, entry.into());
         } else if entry.key.below::<1>(SERVERS).is_some() {
+            self.version += 1;
             match entry.json() {
                 Ok(record) => {
                     let member = Member { joined: entry.modified, lease: entry.lease, record };
@@ -39,6 +41,7 @@ impl Roster {
     }
 
     fn delete(&mut self, key: &Key) {
+        self.version += 1;
         match Subject::of(key) {
             Some(subject) => drop(self.claims.remove(&subject)),
             None => drop(self.members.remove(key)),
@@ -53,7 +56,7 @@ impl View for Servers {
     }
 
     async fn load(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let mut roster = Roster::default();
+        let mut roster = Roster { version: self.roster_version() + 1, ..Roster::default() };
         snapshot.each(Key::new(self.root()), |entry| roster.put(&entry)).await?;
         *self.roster.write() = roster;
         self.publish();

@@ -13,12 +13,14 @@ mod pool;
 pub(crate) use member::{Allowance, Decision, Pending};
 pub use member::{Member, Standing};
 pub use messages::{PermitAnswer, PermitAsk, PlaceAnswer, PlaceAsk, Reply, Request, RuleReply, RuleRequest};
-pub use pool::{Pool, RuleStanding, Succession};
+pub use pool::{Changes, Pool, RuleStanding, Succession};
 
 use crate::clock::{MILLISECOND, SECOND};
 
 /// How often a member that uses a rule says so.
 const HEARTBEAT: u64 = 400 * MILLISECOND;
+/// How often a server that uses none of its rules says that it exists, while there are no clients.
+const LONE_HEARTBEAT: u64 = 60 * SECOND;
 /// A member not heard for this long is taken to be enforcing its share.
 const SILENT_AFTER: u64 = 3 * HEARTBEAT;
 /// After this long it is taken for dead.

@@ -26,7 +26,7 @@ pub(crate) struct Size {
 
 /// What one key has in use. Times are Unix milliseconds, so it stays the same while the key has no calls.
 ///
-/// Servers store it, so its JSON is fixed: `{"key": "a", "full_at": 17}` or `{"lapses": [[17, 3]]}`.
+/// Stores hold it, so its JSON is fixed: `{"key": "a", "full_at": 17}` or `{"lapses": [[17, 3]]}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -35,10 +35,26 @@ pub struct Usage {
     pub key: Option<String>,
     /// When a bucket is full again.
     #[serde(skip_serializing_if = "Option::is_none")]
-    full_at: Option<u64>,
-    /// When a window's permits lapse, and how many.
+    pub full_at: Option<u64>,
+    /// When a window's permits lapse, and how many, the earliest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    lapses: Vec<(u64, u64)>,
+    pub lapses: Vec<(u64, u64)>,
+}
+
+impl Usage {
+    /// Whether any of it has yet to lapse at `now`.
+    pub fn is_in_use(&self, now: u64) -> bool {
+        self.left_at(now) != (None, &[])
+    }
+
+    /// Whether the two counts are the same from `now` on.
+    pub fn is_same_as(&self, other: &Self, now: u64) -> bool {
+        self.left_at(now) == other.left_at(now)
+    }
+
+    fn left_at(&self, now: u64) -> (Option<u64>, &[(u64, u64)]) {
+        (self.full_at.filter(|at| *at > now), &self.lapses[self.lapses.partition_point(|(at, _)| *at <= now)..])
+    }
 }
 
 impl Limiter {
@@ -62,19 +78,30 @@ impl Limiter {
     /// What each busy key has in use.
     pub fn usage(&self) -> Vec<Usage> {
         let (now, mut usage) = (self.clock.now(), Vec::new());
-        let unix = |instant: u64| instant.saturating_add(self.clock.unix_origin()) / MILLISECOND;
-        let mut add = |key: Option<&str>, meter: &Meter| {
-            let (full_at, lapses) = match meter {
-                Meter::Bucket(bucket) => (Some(unix(bucket.full_at())), Vec::new()),
-                Meter::Window(window) => (None, window.lapses(now).into_iter().map(|(at, n)| (unix(at), n)).collect()),
-            };
-            usage.push(Usage { key: key.map(str::to_owned), full_at, lapses });
-        };
         if !self.meters.shared.is_idle(now) {
-            add(None, &self.meters.shared);
+            usage.push(self.describe(None, &self.meters.shared, now));
         }
-        self.meters.each_busy_key(now, |key, meter| add(Some(key), meter));
+        self.meters.each_busy_key(now, |key, meter| usage.push(self.describe(Some(key), meter, now)));
         usage
+    }
+
+    /// What `keys` have in use, busy or not, and the count that keys without one of their own share.
+    pub(crate) fn usage_of<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Vec<Usage> {
+        let now = self.clock.now();
+        let of_key = |key| {
+            let found = self.meters.find(key, |meter| self.describe(Some(key), meter, now));
+            found.unwrap_or_else(|| Usage { key: Some(key.into()), ..Usage::default() })
+        };
+        keys.map(of_key).chain([self.describe(None, &self.meters.shared, now)]).collect()
+    }
+
+    fn describe(&self, key: Option<&str>, meter: &Meter, now: u64) -> Usage {
+        let unix = |instant: u64| instant.saturating_add(self.clock.unix_origin()) / MILLISECOND;
+        let (full_at, lapses) = match meter {
+            Meter::Bucket(bucket) => (Some(unix(bucket.full_at())), Vec::new()),
+            Meter::Window(window) => (None, window.lapses(now).into_iter().map(|(at, n)| (unix(at), n)).collect()),
+        };
+        Usage { key: key.map(str::to_owned), full_at, lapses }
     }
 
     /// Sets a key's count to what [`Limiter::usage`] gave, in this process or another, less what has lapsed since.

@@ -1,15 +1,23 @@
 //! This server's part in the shared counts, summed over namespaces.
 
-use std::sync::Arc;
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::set::RuleSet;
+/// One namespace's part in the metrics.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Figures {
+    pub(super) owned: bool,
+    pub(super) on_shares: bool,
+    pub(super) silent: u32,
+    pub(super) judged_alone: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Metrics {
+    pub(super) namespaces: Gauge,
+    pub(super) active: Gauge,
+    pub(super) saved_bytes: Gauge,
     owned: Gauge,
     on_shares: Gauge,
     silent: Gauge,
@@ -21,6 +29,9 @@ pub(super) struct Metrics {
 impl Metrics {
     pub(super) fn new(registry: &mut Registry) -> Self {
         let (all, registry) = (Self::default(), registry.sub_registry_with_prefix("limits"));
+        registry.register("namespaces", "Namespaces whose rules or checks are in memory", all.namespaces.clone());
+        registry.register("active_namespaces", "Those of them that are in use", all.active.clone());
+        registry.register("saved_bytes", "What the saved counts take of the store", all.saved_bytes.clone());
         registry.register("owned", "Namespaces whose limits this server counts", all.owned.clone());
         registry.register(
             "on_shares",
@@ -43,13 +54,14 @@ impl Metrics {
         self.calls_on_shares.inc_by(judged_alone);
     }
 
-    pub(super) fn update(&self, sets: &[Arc<RuleSet>]) {
-        let members: Vec<_> = sets.iter().map(|set| set.member.standing()).collect();
-        let pools: Vec<_> = sets.iter().filter_map(|set| Some(set.owned_now()?.pool)).collect();
-        self.owned.set(pools.len() as i64);
-        self.silent.set(pools.iter().map(|pool| i64::from(pool.silent())).sum());
-        self.on_shares.set(members.iter().filter(|member| member.cut_off_for.is_some()).count() as i64);
-        let judged_alone: u64 = members.iter().map(|member| member.judged_alone).sum();
-        self.checks_on_shares.inc_by(judged_alone - self.checks_on_shares.get());
+    /// Replaces a namespace's `last` figures.
+    pub(super) fn update(&self, last: &mut Figures, now: Figures) {
+        self.owned.inc_by(i64::from(now.owned) - i64::from(last.owned));
+        self.on_shares.inc_by(i64::from(now.on_shares) - i64::from(last.on_shares));
+        self.silent.inc_by(i64::from(now.silent) - i64::from(last.silent));
+        // Two ticks can overlap, and report out of order.
+        let judged_alone = now.judged_alone.max(last.judged_alone);
+        self.checks_on_shares.inc_by(judged_alone - last.judged_alone);
+        *last = Figures { judged_alone, ..now };
     }
 }

@@ -3,7 +3,9 @@
 //! Each namespace has one owning server, which keeps its [`Pool`](floodwall_guard::fleet::Pool). Every server is
 //! a member of that pool for the checks that it gets, and relays its clients' requests to it.
 
+mod activity;
 mod checkpoints;
+mod log;
 mod metrics;
 mod ownership;
 mod relay;
@@ -27,6 +29,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use self::activity::Wake;
 use self::metrics::Metrics;
 use self::saved::Saved;
 use self::set::RuleSet;
@@ -60,13 +63,20 @@ struct Context {
     /// Made at its first use, by when the servers have agreed on the time.
     clock: LazyLock<Clock>,
     metrics: Metrics,
+    sets: RwLock<HashMap<Namespace, Arc<RuleSet>>>,
+}
+
+impl Context {
+    /// The time that saved counts go by.
+    fn unix_millis(&self) -> u64 {
+        self.clock.unix_time().as_millis() as u64
+    }
 }
 
 /// Applies the published rules to checks, and counts fleet-wide ones.
 pub struct Limits {
     context: Arc<Context>,
-    sets: RwLock<HashMap<Namespace, Arc<RuleSet>>>,
-    /// Each set's background work, which ends on `stop`.
+    /// Each set's background work, which ends on `stop` or when the set is forgotten.
     tasks: Mutex<JoinSet<()>>,
     stop: CancellationToken,
 }
@@ -79,9 +89,10 @@ impl Limits {
             saved: Arc::default(),
             clock: LazyLock::new(|| Clock::dated_by(clock::unix_time)),
             metrics: Metrics::new(metrics),
+            sets: RwLock::default(),
         };
-        let (sets, tasks, stop) = Default::default();
-        let limits = Arc::new(Self { context: context.into(), sets, tasks, stop });
+        let (tasks, stop) = Default::default();
+        let limits = Arc::new(Self { context: context.into(), tasks, stop });
         limits.answer_members();
         limits.answer_standings();
         limits
@@ -92,11 +103,16 @@ impl Limits {
         self.context.saved.clone()
     }
 
+    /// What the saved counts of `namespace`, or else of all, take of the store, with their keys.
+    pub fn saved_bytes(&self, namespace: Option<&Namespace>) -> usize {
+        self.context.saved.bytes(namespace)
+    }
+
     /// Says whether a call may go ahead, and counts it. Under a leaky bucket it returns when the call's turn has come.
     pub async fn check(&self, caller: &Caller, namespace: &Namespace, check: Check<'_>) -> Result<Verdict, Problem> {
         caller.require(Role::Service, namespace)?;
         let call = check.validated()?;
-        let Some(set) = self.current_set(namespace) else { return Ok(Verdict::Allowed) };
+        let Some(set) = self.awake_set(namespace, Wake::Check, true) else { return Ok(Verdict::Allowed) };
         Ok(set.check(call).await)
     }
 
@@ -117,14 +133,19 @@ impl Limits {
 
     /// Looks after the rule sets until `stop`, and then saves the counts that this server owns.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let mut roster = None;
         while !stop.is_cancelled() {
             // A namespace that has had an owner needs the next one at once, not at its next check.
-            for namespace in self.context.saved.namespaces() {
+            for namespace in self.context.saved.take_new_namespaces() {
                 self.current_set(&namespace);
             }
-            self.context.metrics.update(&self.all_sets());
-            if let Some(ended) = self.tasks.lock().try_join_next() {
-                return tracing::error!(?ended, "a rule set has stopped");
+            let version = self.context.around.servers.roster_version();
+            if roster.replace(version) != Some(version) {
+                self.all_sets().iter().for_each(|set| set.wake(Wake::Event));
+            }
+            self.context.metrics.saved_bytes.set(self.saved_bytes(None) as i64);
+            if let Some(cause) = std::iter::from_fn(|| self.tasks.lock().try_join_next()).find_map(Result::err) {
+                return tracing::error!(%cause, "a rule set has stopped");
             }
             stop.run_until_cancelled(sleep(TICK)).await;
         }
@@ -134,30 +155,37 @@ impl Limits {
     }
 
     fn set(&self, namespace: &Namespace) -> Option<Arc<RuleSet>> {
-        self.sets.read().get(namespace).cloned()
+        self.context.sets.read().get(namespace).cloned()
     }
 
     fn all_sets(&self) -> Vec<Arc<RuleSet>> {
-        self.sets.read().values().cloned().collect()
+        self.context.sets.read().values().cloned().collect()
     }
 
-    /// The namespace's set, with the rules as they are now.
+    /// The namespace's set, with the rules as they are now. One that has nothing to count gets none.
     fn current_set(&self, namespace: &Namespace) -> Option<Arc<RuleSet>> {
-        let set = self.set(namespace).or_else(|| self.add_set(namespace))?;
-        set.follow_rules();
-        Some(set)
+        self.awake_set(namespace, Wake::Event, false)
     }
 
-    fn add_set(&self, namespace: &Namespace) -> Option<Arc<RuleSet>> {
-        let has_rules = self.context.around.documents.rules_revision(namespace) > Revision::ZERO;
-        let mut sets = self.sets.write();
-        (has_rules || sets.len() < MOST_NAMESPACES).then(|| {
+    fn awake_set(&self, namespace: &Namespace, cause: Wake, even_without_rules: bool) -> Option<Arc<RuleSet>> {
+        let keep_awake = |set: &Arc<RuleSet>| (set.clone(), set.keep_awake(cause));
+        let Context { around, saved, sets, metrics, .. } = &*self.context;
+        let found = sets.read().get(namespace).map(keep_awake);
+        let (set, was_asleep) = found.or_else(|| {
+            let is_needed = around.documents.rules_revision(namespace) > Revision::ZERO || saved.has(namespace);
             let start = || {
                 let set = Arc::new(RuleSet::new(self.context.clone(), namespace.clone()));
                 self.tasks.lock().spawn(set.clone().run(self.stop.clone()));
+                metrics.namespaces.inc();
                 set
             };
-            sets.entry(namespace.clone()).or_insert_with(start).clone()
-        })
+            let may_start = is_needed || (even_without_rules && sets.read().len() < MOST_NAMESPACES);
+            may_start.then(|| keep_awake(sets.write().entry(namespace.clone()).or_insert_with(start)))
+        })?;
+        set.follow_rules();
+        if was_asleep {
+            set.resume();
+        }
+        Some(set)
     }
 }

@@ -26,12 +26,13 @@ impl RuleSet {
     pub(super) fn pool(&self, tenure: Tenure) -> Arc<Pool> {
         let (loaded, mut owned) = (self.loaded.read(), self.owned.lock());
         if owned.as_ref().is_none_or(|owned| owned.tenure.term < tenure.term) {
-            let (succession, pages) = self.context.saved.inheritance(&self.namespace);
+            let succession = self.context.saved.succession(&self.namespace);
             let pool = Arc::new(Pool::new(self.context.clock.clone(), tenure.term.0, succession, &loaded.counted));
             let is_quota = |rule: &str| matches!(loaded.counted.get(rule).map(|rule| rule.kind()), Some(Kind::Rate(rate)) if rate.is_quota());
-            // Other rules' pages are only right straight after the handover that wrote them.
-            let current = pages.iter().filter(|page| succession == Succession::Handover || is_quota(&page.rule));
-            current.for_each(|page| pool.restore(&page.rule, &page.usage()));
+            // Other rules' counts are only right straight after the handover that wrote them.
+            let mut logs = self.context.saved.logs(&self.namespace);
+            logs.retain(|rule, _| succession == Succession::Handover || is_quota(rule));
+            logs.iter().for_each(|(rule, log)| pool.restore(rule, &log.lock().usage(self.context.unix_millis())));
             tracing::info!(namespace = %self.namespace, ?succession, "counting this namespace's limits");
             self.member.set_pool(Some(pool.clone()));
             *owned = Some(Owned { tenure: tenure.clone(), pool, is_closed: false });
@@ -49,11 +50,12 @@ impl RuleSet {
         self.owned.lock().clone().filter(|owned| owned.tenure.term == term)
     }
 
-    /// Follows the lease, and sees that counted rules have an owner.
-    pub(super) fn mind_ownership(&self) {
+    /// Follows the lease, and sees that counted rules have an owner. Returns whether that is settled.
+    pub(super) fn mind_ownership(&self) -> bool {
         let servers = &self.context.around.servers;
         if let Some(tenure) = servers.tenure(&self.subject) {
-            return self.pool(tenure).tidy();
+            self.pool(tenure).tidy();
+            return true;
         }
         // A lease that is only late may yet be renewed, and then the counts still hold.
         if let Some(owned) = self.owned.lock().take_if(|_| !servers.is_owner(&self.subject)) {
@@ -65,7 +67,9 @@ impl RuleSet {
         {
             // The choice goes on by itself once it has been started.
             drop(futures_util::FutureExt::now_or_never(servers.appoint(&self.subject)));
+            return false;
         }
+        !servers.is_owner(&self.subject)
     }
 
     /// Tells the owner that this server's share is free. If that is this one, saves all counts for the next.

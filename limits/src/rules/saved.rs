@@ -3,18 +3,20 @@
 //! | Key | Value |
 //! |---|---|
 //! | `limits/namespaces/NAMESPACE` | `{"handed_over": bool}`, once the namespace has had an owner |
-//! | `limits/usage/NAMESPACE/RULE/PAGE` | a JSON list of [`Usage`], for the keys that hash to that page |
+//! | `limits/usage/NAMESPACE/RULE/GENERATION/NUMBER` | a segment of the rule's [`Log`] |
+//! | `limits/usage/NAMESPACE/RULE/NUMBER` | the same, of the generation [`PAGES`] |
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use floodwall_guard::fleet::Succession;
-use floodwall_guard::rate::Usage;
 use floodwall_model::{Namespace, Revision};
 use floodwall_store::{Entry, Error, Event, Key, Op, Snapshot, View};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use super::log::{Log, PAGES, SegmentId};
 
 const NAMESPACES: &str = "limits/namespaces";
 const USAGE: &str = "limits/usage";
@@ -25,35 +27,40 @@ struct Marker {
     handed_over: bool,
 }
 
-#[derive(Clone)]
-pub(super) struct Page {
-    pub(super) rule: String,
-    pub(super) json: Bytes,
-}
-
-impl Page {
-    pub(super) fn usage(&self) -> Vec<Usage> {
-        let damaged = |cause: &_| tracing::error!(%cause, rule = self.rule, "ignoring a damaged checkpoint");
-        serde_json::from_slice(&self.json).inspect_err(damaged).unwrap_or_default()
-    }
-}
+/// Each rule's log. One is locked on its own, so that planning a large save holds up no other.
+type Logs = BTreeMap<String, Arc<Mutex<Log>>>;
 
 #[derive(Default)]
 struct OfNamespace {
     marker: Option<Marker>,
-    pages: BTreeMap<Key, Page>,
-    /// The pages that have changed since this server's shares last took note.
-    unread: BTreeSet<Key>,
+    logs: Logs,
+    /// The rules whose logs have changed since this server's shares last took note.
+    unread: BTreeSet<String>,
+    bytes: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Saved(Mutex<State>);
 
 #[derive(Default)]
-struct State(HashMap<Namespace, OfNamespace>);
+struct State {
+    namespaces: HashMap<Namespace, OfNamespace>,
+    /// Those that have appeared since [`Saved::take_new_namespaces`].
+    new: BTreeSet<Namespace>,
+    bytes: usize,
+}
 
-pub(super) fn page_key(namespace: &Namespace, rule: &str, page: u64) -> Key {
-    Key::new(USAGE).join(namespace).join(rule).join_number(page)
+pub(super) fn segment_key(namespace: &Namespace, rule: &str, SegmentId { generation, number }: SegmentId) -> Key {
+    let log = Key::new(USAGE).join(namespace).join(rule);
+    if generation == PAGES { log } else { log.join_number(generation) }.join_number(number)
+}
+
+fn segment_of(key: &Key) -> Option<(String, SegmentId)> {
+    let (rule, generation, number) = match key.below(USAGE) {
+        Some([_, rule, generation, number]) => (rule, generation.parse().ok()?, number),
+        None => key.below(USAGE).map(|[_, rule, number]| (rule, PAGES, number))?,
+    };
+    Some((rule.into_owned(), SegmentId { generation, number: number.parse().ok()? }))
 }
 
 pub(super) fn marker_key(namespace: &Namespace) -> Key {
@@ -65,35 +72,37 @@ pub(super) fn put_marker(namespace: &Namespace, handed_over: bool) -> Op {
 }
 
 impl Saved {
-    pub(super) fn namespaces(&self) -> Vec<Namespace> {
-        self.0.lock().0.keys().cloned().collect()
+    /// What the counts of `namespace`, or else of all, take of the store, with their keys.
+    pub(super) fn bytes(&self, namespace: Option<&Namespace>) -> usize {
+        let state = self.0.lock();
+        namespace.map_or(state.bytes, |namespace| state.namespaces.get(namespace).map_or(0, |saved| saved.bytes))
+    }
+
+    pub(super) fn take_new_namespaces(&self) -> BTreeSet<Namespace> {
+        std::mem::take(&mut self.0.lock().new)
     }
 
     pub(super) fn has(&self, namespace: &Namespace) -> bool {
-        self.0.lock().0.contains_key(namespace)
+        self.0.lock().namespaces.contains_key(namespace)
     }
 
     /// What a new owner would find.
     pub(super) fn succession(&self, namespace: &Namespace) -> Succession {
-        match self.0.lock().0.get(namespace).and_then(|saved| saved.marker.as_ref()) {
+        match self.0.lock().namespaces.get(namespace).and_then(|saved| saved.marker.as_ref()) {
             None => Succession::First,
             Some(Marker { handed_over: true }) => Succession::Handover,
             Some(Marker { handed_over: false }) => Succession::Takeover,
         }
     }
 
-    pub(super) fn inheritance(&self, namespace: &Namespace) -> (Succession, Vec<Page>) {
-        (self.succession(namespace), self.pages(namespace).into_values().collect())
+    pub(super) fn logs(&self, namespace: &Namespace) -> Logs {
+        self.0.lock().namespaces.get(namespace).map(|saved| saved.logs.clone()).unwrap_or_default()
     }
 
-    pub(super) fn pages(&self, namespace: &Namespace) -> BTreeMap<Key, Page> {
-        self.0.lock().0.get(namespace).map(|saved| saved.pages.clone()).unwrap_or_default()
-    }
-
-    pub(super) fn take_unread(&self, namespace: &Namespace) -> Vec<Page> {
+    pub(super) fn take_unread(&self, namespace: &Namespace) -> Logs {
         let mut state = self.0.lock();
-        let Some(OfNamespace { pages, unread, .. }) = state.0.get_mut(namespace) else { return Vec::new() };
-        std::mem::take(unread).iter().filter_map(|key| pages.get(key).cloned()).collect()
+        let Some(OfNamespace { logs, unread, .. }) = state.namespaces.get_mut(namespace) else { return Logs::new() };
+        std::mem::take(unread).into_iter().filter_map(|rule| logs.get(&rule).map(|log| (rule, log.clone()))).collect()
     }
 }
 
@@ -101,18 +110,39 @@ impl State {
     /// Sets `key` to `entry`, or removes it.
     fn set(&mut self, key: &Key, entry: Option<&Entry>) {
         let Some(Ok(namespace)) = key.parts().nth(2).map(|part| Namespace::new(&part)) else { return };
-        let saved = self.0.entry(namespace.clone()).or_default();
-        match (key.below::<3>(USAGE), entry) {
-            (Some([_, rule, _]), Some(entry)) => {
-                saved.pages.insert(key.clone(), Page { rule: rule.into_owned(), json: entry.value.clone() });
-                saved.unread.insert(key.clone());
-            }
-            (Some(_), None) => drop((saved.pages.remove(key), saved.unread.remove(key))),
-            (None, _) if *key == marker_key(&namespace) => saved.marker = entry.map(|it| it.json().unwrap_or_default()),
-            (None, _) => {}
+        let saved = self.namespaces.entry(namespace.clone()).or_insert_with(|| {
+            self.new.insert(namespace.clone());
+            OfNamespace::default()
+        });
+        if let Some((rule, id)) = segment_of(key) {
+            self.bytes -= saved.bytes;
+            saved.set_segment(rule, id, entry);
+            self.bytes += saved.bytes;
+        } else if *key == marker_key(&namespace) {
+            saved.marker = entry.map(|it| it.json().unwrap_or_default());
         }
-        if saved.marker.is_none() && saved.pages.is_empty() {
-            self.0.remove(&namespace);
+        if saved.marker.is_none() && saved.logs.is_empty() {
+            self.namespaces.remove(&namespace);
+            self.new.remove(&namespace);
+        }
+    }
+}
+
+impl OfNamespace {
+    fn set_segment(&mut self, rule: String, id: SegmentId, entry: Option<&Entry>) {
+        let log = self.logs.entry(rule.clone()).or_default().clone();
+        let mut log = log.lock();
+        self.bytes -= log.bytes();
+        match entry {
+            Some(Entry { key, value, .. }) => log.put(id, value, key.as_str().len() + value.len()),
+            None => log.delete(id),
+        }
+        self.bytes += log.bytes();
+        if log.bytes() > 0 {
+            self.unread.insert(rule);
+        } else {
+            self.logs.remove(&rule);
+            self.unread.remove(&rule);
         }
     }
 }

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 
 use floodwall_fleet::Subject;
 use floodwall_guard::fleet::Member;
 use floodwall_guard::rule::Kind;
-use floodwall_guard::stats::{Second, Stats};
 use floodwall_guard::{Call, Guard, Outcome, Rule};
 use floodwall_model::{Namespace, Revision};
 use floodwall_switches::Selection;
 use parking_lot::{Mutex, RwLock};
-use tokio::time::sleep;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::Context;
+use super::activity::Wake;
+use super::metrics::Figures;
 use super::ownership::Owned;
-use super::{Context, TICK};
 use crate::Verdict;
 
 pub(super) struct RuleSet {
@@ -27,11 +29,19 @@ pub(super) struct RuleSet {
     /// Locked before `owned`, where both are.
     pub(super) loaded: RwLock<Loaded>,
     pub(super) owned: Mutex<Option<Owned>>,
+    /// 0 while the set is asleep.
+    pub(super) ticks_left: AtomicU8,
+    pub(super) woken: Notify,
+    /// Has the owner look for something to save.
+    pub(super) ticked: Notify,
+    /// What it last added to the metrics.
+    pub(super) figures: Mutex<Figures>,
 }
 
 #[derive(Default)]
 pub(super) struct Loaded {
     revision: Revision,
+    pub(super) has_rules: bool,
     /// The rate and concurrency rules, which need an owner.
     pub(super) counted: Arc<BTreeMap<String, Rule>>,
 }
@@ -42,8 +52,9 @@ impl RuleSet {
         let id = format!("server {} at {}", context.around.servers.node(), context.around.servers.url());
         let member = Member::server(&id, context.clock.clone(), context.around.owner_wait);
         let (guard, subject) = (Guard::in_fleet(&member), Subject::new("limits", &namespace, ""));
+        let ((loaded, owned, woken, ticked, figures), ticks_left) = (Default::default(), (Wake::Event as u8).into());
         let set =
-            Self { context, namespace, subject, guard, member, loaded: RwLock::default(), owned: Mutex::default() };
+            Self { context, namespace, subject, guard, member, loaded, owned, ticks_left, woken, ticked, figures };
         set.follow_rules();
         set.follow_the_fleet();
         set
@@ -67,7 +78,7 @@ impl RuleSet {
         });
         let rules = rules.iter().map(|(name, rule)| (name.to_string(), Rule::clone(rule)));
         let counted = rules.clone().filter(|(_, rule)| rule.kind().counting().is_some()).collect();
-        *loaded = Loaded { revision, counted: Arc::new(counted) };
+        *loaded = Loaded { revision, has_rules: rules.len() > 0, counted: Arc::new(counted) };
         self.owned.lock().iter().for_each(|owned| owned.pool.load(&loaded.counted));
         self.guard.load(rules);
     }
@@ -77,7 +88,10 @@ impl RuleSet {
     }
 
     pub(super) async fn check(&self, call: Call<'_>) -> Verdict {
-        match self.guard.enter(call).await {
+        let entered = self.guard.enter(call).await;
+        // It may have waited long for its turn, and is counted only now.
+        self.wake(Wake::Check);
+        match entered {
             Ok(permit) => {
                 permit.finish(Outcome::Ignored);
                 Verdict::Allowed
@@ -87,12 +101,15 @@ impl RuleSet {
     }
 
     pub(super) async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let exchanges = self.member.keep_up(async |request| self.ask_owner(request).await.ok());
+        let exchanges = self.member.keep_up(async |request| {
+            self.wake(Wake::Event);
+            self.ask_owner(request).await.ok()
+        });
         tokio::select! {
             () = stop.cancelled() => {}
             never = exchanges => match never {},
             never = self.keep_following() => never,
-            never = self.keep_ticking() => never,
+            () = self.keep_ticking() => return,
             never = self.keep_saving() => never,
         }
         self.leave().await;
@@ -104,32 +121,7 @@ impl RuleSet {
             let (after, all) = (self.loaded.read().revision, Selection::Prefix(""));
             self.context.around.documents.changed(&self.namespace, floodwall_switches::Kind::Rule, all, after).await;
             self.follow_rules();
+            self.wake(Wake::Event);
         }
-    }
-
-    async fn keep_ticking(&self) -> ! {
-        loop {
-            self.follow_the_fleet();
-            self.mind_ownership();
-            self.context.around.statistics.record(&self.namespace, self.finished_seconds());
-            sleep(TICK).await;
-        }
-    }
-
-    /// Keeps up with what this server's share depends on.
-    fn follow_the_fleet(&self) {
-        self.member.set_servers(self.context.around.servers.count() as u32);
-        for page in self.context.saved.take_unread(&self.namespace) {
-            self.member.learn(&page.rule, &page.usage());
-        }
-    }
-
-    /// Without the latencies and breaker states that only a real call has.
-    fn finished_seconds(&self) -> Vec<Second> {
-        let counts_only = |Second { time, resource, stats }| {
-            let Stats { passed, refused, shadowed, callers, .. } = stats;
-            Second { time, resource, stats: Stats { passed, refused, shadowed, callers, ..Stats::default() } }
-        };
-        self.guard.drain().into_iter().map(counts_only).filter(|second| second.stats != Stats::default()).collect()
     }
 }

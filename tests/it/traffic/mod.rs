@@ -3,6 +3,7 @@
 mod check;
 mod examples;
 mod fleet;
+mod idle;
 mod layers;
 mod namesakes;
 mod outages;

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Allowance, IN_TOUCH, Member};
 use crate::clock::{MILLISECOND, SECOND};
-use crate::fleet::{HEARTBEAT, MAX_ASKS, Reply, Request};
+use crate::fleet::{HEARTBEAT, LONE_HEARTBEAT, MAX_ASKS, Reply, Request};
 
 const TICK: u64 = 100 * MILLISECOND;
 /// A member that uses none of its rules still shows that it exists.
@@ -39,8 +39,7 @@ impl Member {
     pub async fn keep_up<F: Future<Output = Option<Reply>>>(&self, exchange: impl Fn(Request) -> F) -> Infallible {
         let mut schedule = Schedule::default();
         loop {
-            let pause = if self.0.is_active.load(Relaxed) || self.is_cut_off() { TICK } else { IDLE_HEARTBEAT };
-            _ = timeout(Duration::from_nanos(pause), self.0.wake.notified()).await;
+            _ = timeout(Duration::from_nanos(self.pause()), self.0.wake.notified()).await;
             let Some(round) = self.next_round(&mut schedule) else { continue };
             let mut sending = pin!(exchange(round.request.clone()));
             let reply = match timeout(LATE, &mut sending).await {
@@ -72,6 +71,16 @@ impl Member {
         let rules: Vec<_> =
             self.allowances().iter().filter_map(|allowance| allowance.farewell(&mut room, now)).collect();
         (!rules.is_empty()).then(|| Request { rules, ..self.request() })
+    }
+
+    fn pause(&self) -> u64 {
+        if self.0.is_active.load(Relaxed) || self.is_cut_off() {
+            TICK
+        } else if self.0.members.load(Relaxed) <= self.0.servers.load(Relaxed) {
+            LONE_HEARTBEAT
+        } else {
+            IDLE_HEARTBEAT
+        }
     }
 
     fn request(&self) -> Request {

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use self::permits::PermitCount;
 use self::places::PlaceCount;
 use self::roll::Roll;
-use super::{Decision, GONE_AFTER, Reply, Request, RuleReply, RuleRequest, SILENT_AFTER};
+use super::{Decision, GONE_AFTER, LONE_HEARTBEAT, Reply, Request, RuleReply, RuleRequest, SILENT_AFTER};
 use crate::clock::{SECOND, nanos};
-use crate::rate::{Demand, Grant, Limiter, Usage};
+use crate::rate::{Demand, Limiter, Usage};
 use crate::rule::{Kind, Scope};
 use crate::{Clock, Rule};
 
@@ -51,14 +51,23 @@ pub struct RuleStanding {
     pub held_back: f64,
 }
 
+/// What may have changed of a rate rule's counts.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// What each such key has in use now.
+    pub usage: Vec<Usage>,
+    /// Whether the keys that are not listed have nothing in use.
+    pub is_complete: bool,
+}
+
 /// Counts rate and concurrency rules for its members.
 pub struct Pool {
     clock: Clock,
     term: u64,
     open_until: AtomicU64,
     counts: RwLock<HashMap<String, Arc<Mutex<Count>>>>,
-    /// When each member was last heard.
-    heard: Mutex<HashMap<String, u64>>,
+    /// When each member is to be taken for gone.
+    present_until: Mutex<HashMap<String, u64>>,
 }
 
 struct Count {
@@ -77,7 +86,8 @@ impl Pool {
     ///
     /// After a takeover, short-period rules start empty. Other counts should be given to [`Pool::restore`].
     pub fn new(clock: Clock, term: u64, succession: Succession, rules: &BTreeMap<String, Rule>) -> Self {
-        let pool = Self { clock, term, open_until: 0.into(), counts: RwLock::default(), heard: Mutex::default() };
+        let pool =
+            Self { clock, term, open_until: 0.into(), counts: RwLock::default(), present_until: Mutex::default() };
         pool.load_after(succession, rules);
         pool
     }
@@ -96,14 +106,15 @@ impl Pool {
     pub fn answer(&self, request: &Request) -> Option<Reply> {
         let now = self.clock.now();
         self.is_open(now).then(|| {
-            let mut heard = self.heard.lock();
-            if let Some(at) = heard.get_mut(&request.member) {
-                *at = now;
-            } else if heard.len() < MOST_MEMBERS {
-                heard.insert(request.member.clone(), now);
+            let mut present = self.present_until.lock();
+            let until = now + GONE_AFTER + if request.servers > 0 { LONE_HEARTBEAT } else { 0 };
+            if let Some(at) = present.get_mut(&request.member) {
+                *at = until;
+            } else if present.len() < MOST_MEMBERS {
+                present.insert(request.member.clone(), until);
             }
-            let members = heard.len() as u32;
-            drop(heard);
+            let members = present.len() as u32;
+            drop(present);
             let answer =
                 |asked: &RuleRequest| Some(self.count(&asked.rule)?.lock().answer(request, asked, self.term, now));
             let rules = request.rules.iter().map(|asked| answer(asked).unwrap_or_default()).collect();
@@ -114,7 +125,7 @@ impl Pool {
     /// Forgets the members that are gone, with their places. Call it every second or so.
     pub fn tidy(&self) {
         let now = self.clock.now();
-        self.heard.lock().retain(|_, heard| now < *heard + GONE_AFTER);
+        self.present_until.lock().retain(|_, until| now < *until);
         for count in self.counts.read().values() {
             if let Tally::Places(places) = &mut count.lock().tally {
                 places.forget_the_gone(now);
@@ -152,18 +163,25 @@ impl Pool {
         self.counts.read().values().map(|count| count.lock().roll.silent(now)).sum()
     }
 
-    /// Whether a rate rule has been used or edited since the last call.
-    pub fn take_touched(&self, rule: &str) -> bool {
-        self.count(rule)
-            .is_some_and(|count| count.lock().permits().is_some_and(|it| std::mem::take(&mut it.is_touched)))
+    /// Whether any member shares a rule. If none is, time changes nothing but the counts.
+    pub fn is_in_use(&self) -> bool {
+        let now = self.clock.now();
+        self.counts.read().values().any(|count| count.lock().roll.has_seats(now))
     }
 
-    /// What is in use of a rate rule.
-    pub fn usage(&self, rule: &str) -> Vec<Usage> {
-        self.limiter(rule).map(|limiter| limiter.usage()).unwrap_or_default()
+    /// The counts of a rate rule that have been used since the last call, or `all` of them.
+    pub fn take_changes(&self, rule: &str, all: bool) -> Changes {
+        let take = |count: Arc<Mutex<Count>>| count.lock().permits().map(|it| (it.limiter.clone(), it.take_used()));
+        match self.count(rule).and_then(take) {
+            Some((limiter, Some(keys))) if !all => {
+                Changes { usage: limiter.usage_of(keys.iter().map(|key| key.as_str())), is_complete: false }
+            }
+            Some((limiter, _)) => Changes { usage: limiter.usage(), is_complete: true },
+            None => Changes::default(),
+        }
     }
 
-    /// Sets counts to what an earlier pool's [`Pool::usage`] gave.
+    /// Sets counts to what an earlier pool's [`Pool::take_changes`] gave.
     pub fn restore(&self, rule: &str, usage: &[Usage]) {
         self.limiter(rule).iter().for_each(|limiter| usage.iter().for_each(|usage| limiter.restore(usage)));
     }
@@ -181,7 +199,7 @@ impl Pool {
     }
 
     pub(super) fn give_back(&self, rule: &str, demand: Demand, receipt: u64) {
-        self.limiter(rule).iter().for_each(|limiter| limiter.give_back(demand, Grant { wait: 0, receipt }));
+        self.count(rule).and_then(|count| count.lock().permits().map(|permits| permits.give_back(demand, receipt)));
     }
 
     pub(super) fn left(&self, rule: &str, demand: Demand, now: u64) -> Option<(u64, Duration)> {

@@ -1,11 +1,14 @@
 //! A rate rule's count, given out in batches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::Arc;
 
+use compact_str::CompactString;
+
 use crate::clock::{MILLISECOND, SECOND, nanos};
+use crate::counters::short_key;
 use crate::fleet::{PermitAnswer, PermitAsk, ROUND};
 use crate::rate::{Demand, Denied, Grant, Limiter, Meter};
 use crate::rule::Rate;
@@ -15,13 +18,16 @@ const AHEAD: u64 = 2 * ROUND;
 const GOOD_FOR: u64 = SECOND;
 /// How long the answer to "is there room?" holds.
 pub(super) const LOOK_GOOD_FOR: u64 = 250 * MILLISECOND;
+/// Past this many, used keys are not listed, and every key counts as used.
+const MOST_USED_KEYS: usize = 100_000;
 
 pub(super) struct PermitCount {
     pub limiter: Arc<Limiter>,
     pub is_quota: bool,
     /// Under a rule with a related resource, the rule's own calls use nothing up.
     only_looks: bool,
-    pub is_touched: bool,
+    /// The keys used since the last [`Self::take_used`]. `None` stands for all.
+    used: Option<HashSet<CompactString>>,
     contest: Contest,
 }
 
@@ -52,7 +58,7 @@ impl Contest {
 impl PermitCount {
     pub fn new(rate: &Rate, limiter: Limiter) -> Self {
         let (is_quota, only_looks) = (rate.is_quota(), rate.counting.related.is_some());
-        Self { limiter: limiter.into(), is_quota, only_looks, is_touched: true, contest: Contest::default() }
+        Self { limiter: limiter.into(), is_quota, only_looks, used: None, contest: Contest::default() }
     }
 
     pub fn change_to(&mut self, rate: &Rate) {
@@ -63,6 +69,22 @@ impl PermitCount {
         self.limiter.most_used(now)
     }
 
+    pub fn take_used(&mut self) -> Option<HashSet<CompactString>> {
+        self.used.replace(HashSet::new())
+    }
+
+    pub fn give_back(&mut self, demand: Demand, receipt: u64) {
+        self.limiter.give_back(demand, Grant { wait: 0, receipt });
+        self.note_use(demand.key);
+    }
+
+    fn note_use(&mut self, key: Option<&str>) {
+        self.used.take_if(|used| used.len() >= MOST_USED_KEYS);
+        if let Some(used) = &mut self.used {
+            used.extend(key.map(short_key));
+        }
+    }
+
     /// Where only `open` of the limit may be used, each permit costs that much more.
     pub fn take(&mut self, demand: Demand, open: f64, now: u64) -> Result<Grant, Denied> {
         if self.only_looks || demand.cost == 0 {
@@ -71,13 +93,13 @@ impl PermitCount {
         let grant = self.limiter.with(demand.key, now, |meter| {
             meter.peek(&demand, now).map(|()| meter.spend(demand.cost as f64 / open, now))
         })?;
-        self.is_touched = true;
+        self.note_use(demand.key);
         Ok(grant)
     }
 
     pub fn answer(&mut self, ask: &PermitAsk, is_own_term: bool, open: f64, members: u32, now: u64) -> PermitAnswer {
         let part = if ask.extra > 0 { self.contest.part_of(ask, now) } else { 0.0 };
-        self.is_touched = true;
+        self.note_use(ask.key.as_deref());
         self.limiter.with(ask.key.as_deref(), now, |meter| {
             if is_own_term && !self.only_looks {
                 meter.refund(ask.unused as f64, ask.receipt);

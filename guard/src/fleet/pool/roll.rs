@@ -44,6 +44,11 @@ impl Roll {
         self.silent
     }
 
+    pub fn has_seats(&mut self, now: u64) -> bool {
+        self.review(now);
+        !self.seats.is_empty()
+    }
+
     /// Notes that a member has spoken, and returns its share.
     pub fn hear(&mut self, request: &Request, asked: &RuleRequest, is_own_term: bool, now: u64) -> f64 {
         let Request { member, servers, .. } = request;
