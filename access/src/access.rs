@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::caller::Grant;
 use crate::credentials::{Credentials, Hash, Known};
-use crate::{Audit, Caller, RequestId};
+use crate::{Audit, Caller, Memory, RequestId};
 
 /// How long an unknown secret is held, in case another server has only just made it. This also slows guessing.
 const UNKNOWN_HELD_FOR: Duration = Duration::from_millis(250);
@@ -24,9 +24,15 @@ pub struct Access {
 }
 
 impl Access {
-    /// Knows no token until its [`Self::view`] is loaded.
-    pub fn new(mirror: Mirror, audit: Audit) -> Arc<Self> {
-        Arc::new(Self { mirror, credentials: Arc::default(), audit })
+    /// Knows no token until its [`Self::view`] is loaded. Tokens' calls are charged to `memory`.
+    pub fn new(mirror: Mirror, audit: Audit, memory: Memory) -> Arc<Self> {
+        let credentials = Credentials { known: Known { memory, ..Known::default() }.into(), ..Credentials::default() };
+        Arc::new(Self { mirror, credentials: credentials.into(), audit })
+    }
+
+    /// What calls are charged to.
+    pub fn memory(&self) -> Memory {
+        self.credentials.known.read().memory.clone()
     }
 
     /// What the mirror keeps up to date.

@@ -8,7 +8,7 @@ use floodwall_model::{Name, Namespace, Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::RequestId;
+use crate::{Account, Memory, RequestId};
 
 /// What a token may do. Each role includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
@@ -45,6 +45,7 @@ pub(crate) struct Grant {
     pub(crate) role: Role,
     pub(crate) namespace: Option<Namespace>,
     pub(crate) revoked: CancellationToken,
+    pub(crate) memory: Account,
 }
 
 /// One call by the holder of a token.
@@ -61,7 +62,8 @@ impl Caller {
     /// The server itself, as when a timer undoes a change. It may do anything.
     pub fn system() -> Self {
         let name = Name::new(Self::SYSTEM).expect("it is a valid name");
-        let grant = Grant { name, role: Role::Admin, namespace: None, revoked: CancellationToken::new() };
+        let memory = Memory::default().account(Some(name.clone()));
+        let grant = Grant { name, role: Role::Admin, namespace: None, revoked: CancellationToken::new(), memory };
         Self { grant: Arc::new(grant), request_id: RequestId::random() }
     }
 
@@ -78,6 +80,11 @@ impl Caller {
     /// The one namespace that the token is bound to, if it is.
     pub fn namespace(&self) -> Option<&Namespace> {
         self.grant.namespace.as_ref()
+    }
+
+    /// Where the memory that this call takes is charged.
+    pub fn memory(&self) -> &Account {
+        &self.grant.memory
     }
 
     /// Names this call in logs.

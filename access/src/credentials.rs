@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::Memory;
 use crate::Role;
 use crate::caller::Grant;
 
@@ -88,6 +89,7 @@ pub(crate) struct Known {
     pub(crate) tokens: BTreeMap<Key, (TokenRecord, Revision)>,
     pub(crate) grants: HashMap<Hash, Held>,
     pub(crate) sign_ins: HashMap<Key, (Pass, Arc<Grant>)>,
+    pub(crate) memory: Memory,
 }
 
 #[derive(Default)]
@@ -145,7 +147,8 @@ impl Known {
         let Some((record, written)) = token else { return };
         for Hashed { hash, expires } in record.secrets() {
             let (name, role, namespace) = (record.name.clone(), record.role, record.namespace.clone());
-            let grant = Arc::new(Grant { name, role, namespace, revoked: CancellationToken::new() });
+            let memory = self.memory.account(Some(name.clone()));
+            let grant = Arc::new(Grant { name, role, namespace, revoked: CancellationToken::new(), memory });
             self.grants.entry(hash).or_insert(Held { grant, expires }).expires = expires;
         }
         self.tokens.insert(key.clone(), (record, written));

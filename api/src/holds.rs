@@ -1,17 +1,16 @@
 //! Calls that stay open: long polls and streams. All end when the server stops or their token is revoked.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use floodwall_access::Caller;
+use floodwall_access::{Caller, Pool};
 use floodwall_model::{Problem, ProblemKind, Revision};
 use floodwall_store::{Health, Mirror};
 use futures_util::{Stream, StreamExt, stream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-const MOST_HELD: usize = 250_000;
+/// What an open call takes: its task, its buffers and its state in the protocols.
+const HELD_BYTES: usize = 10 * 1024;
 const USUAL_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
@@ -20,31 +19,28 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 pub struct Holds {
     mirror: Mirror,
     stopping: CancellationToken,
-    places: Arc<Semaphore>,
 }
 
 impl Holds {
     /// Ends all holds on `stopping`.
     pub fn new(mirror: Mirror, stopping: CancellationToken) -> Self {
-        Self { mirror, stopping, places: Arc::new(Semaphore::new(MOST_HELD)) }
+        Self { mirror, stopping }
     }
 
     pub(crate) fn stopping(&self) -> CancellationToken {
         self.stopping.clone()
     }
 
-    /// Completes, saying why, when nothing may stay open for `caller` any longer. With too many calls
-    /// open already, that is at once.
+    /// Completes, saying why, when nothing may stay open for `caller` any longer. If its token holds all
+    /// the memory that it may, that is at once.
     pub fn cut_off(&self, caller: &Caller) -> impl Future<Output = Problem> + use<> {
         // A child token, so that thousands of streams do not all take one lock each time that they are polled.
         let (revoked, stopping) = (caller.revoked(), self.stopping.child_token().cancelled_owned());
-        let place = self.places.clone().try_acquire_owned();
+        let charge = caller.memory().reserve(Pool::Calls, HELD_BYTES).map_err(Box::new);
         async {
-            let Ok(_place) = place else {
-                return Problem::new(
-                    ProblemKind::Exhausted,
-                    format!("a server holds at most {MOST_HELD} streams and long polls"),
-                );
+            let _charge = match charge {
+                Ok(charge) => charge,
+                Err(refusal) => return *refusal,
             };
             tokio::select! {
                 () = revoked => Problem::new(ProblemKind::Unauthenticated, "the token has expired or been revoked"),

@@ -13,6 +13,7 @@ mod grpc;
 mod health;
 mod holds;
 pub mod ids;
+mod parts;
 pub mod quotas;
 pub mod registry;
 mod rest;
@@ -21,12 +22,13 @@ pub mod traffic;
 
 /// What the handlers of other systems' protocols are built from.
 pub mod bridging {
-    pub use crate::front::{Bridge, Deliberate, Origin, TokenPlace, take_caller};
+    pub use crate::front::{Bridge, Deliberate, Origin, TokenPlace, charged, take_caller};
     pub use crate::grpc::status;
-    pub use crate::rest::{Authenticated, Encoded, Failure, Json, Path, RawBody, Reply, whole_seconds};
+    pub use crate::parts::Parts;
+    pub use crate::rest::{Authenticated, Encoded, Failure, Json, JsonParts, Path, RawBody, Reply, whole_seconds};
 }
 
 pub use doors::Doors;
-pub use front::{Cause, Front, Port, Tls};
+pub use front::{Cause, Front, Port, SignedIn, Tls};
 pub use holds::Holds;
 pub use rest::{Tags, status_of};

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Extension;
 use axum::body::Bytes;
-use axum::extract::{RawQuery, Request, State};
+use axum::extract::{DefaultBodyLimit, RawQuery, Request, State};
 use axum::http::{HeaderMap, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{self, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use floodwall_access::{RequestId, SIGN_IN_LASTS, Secret};
+use floodwall_api::SignedIn;
 use floodwall_model::{Problem, ProblemKind};
 
 use crate::fields::Fields;
@@ -21,6 +22,8 @@ use crate::{Routes, Site};
 
 /// Only our own script can send this: another site's would need a CORS permission that is never given.
 const SCRIPT_HEADER: &str = "floodwall-script";
+/// Anyone may send one.
+const LARGEST_SIGN_IN: usize = 8 * 1024;
 
 /// How sign-ins are kept in the browser.
 pub struct Cookies {
@@ -55,7 +58,8 @@ struct SignIn {
 }
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().route("/sign-in", get(ask).post(sign_in)).route("/sign-out", post(sign_out))
+    let routes = Routes::new().route("/sign-in", get(ask).post(sign_in)).route("/sign-out", post(sign_out));
+    routes.layer(DefaultBodyLimit::max(LARGEST_SIGN_IN))
 }
 
 fn is_from_script(headers: &HeaderMap) -> bool {
@@ -73,6 +77,7 @@ pub(crate) async fn refuse_cross_site(request: Request, next: Next) -> Response 
 pub(crate) async fn require_sign_in(
     State(site): State<Arc<Site>>,
     Extension(request_id): Extension<RequestId>,
+    Extension(signed_in): Extension<SignedIn>,
     jar: CookieJar,
     mut request: Request,
     next: Next,
@@ -80,6 +85,7 @@ pub(crate) async fn require_sign_in(
     if let Some(cookie) = jar.get(&site.cookies.name)
         && let Some(caller) = site.rooms.access.resume_sign_in(cookie.value(), request_id).await
     {
+        signed_in.set(&caller);
         request.extensions_mut().insert(caller);
         return next.run(request).await;
     }

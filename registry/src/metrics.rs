@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     pub(crate) pushes: Counter,
     pub(crate) probes: Counter,
     pub(crate) failed_probes: Counter,
+    pub(crate) skipped_probes: Counter,
 }
 
 impl Metrics {
@@ -37,6 +38,7 @@ impl Metrics {
             pushes: counter("pushes", "Updates sent to watchers"),
             probes: counter("probes", "Health checks run by this server"),
             failed_probes: counter("failed_probes", "Health checks that came out critical"),
+            skipped_probes: counter("skipped_probes", "Health checks that this server lacked the files to run"),
         }
     }
 }

@@ -49,7 +49,8 @@ impl Room {
         let healthy = Arc::new(AtomicBool::new(true));
         let found = healthy.clone();
         let verdict = move || if found.load(Ordering::Relaxed) { Verdict::PASSING } else { Verdict::critical("down") };
-        tokio::spawn(registry.clone().run(Arc::new(move |_, _| std::future::ready(verdict()).boxed()), stop));
+        let run = Box::new(move |_, _| std::future::ready(Some(verdict())).boxed());
+        tokio::spawn(registry.clone().run(crate::Prober { run, most_at_once: 512 }, stop));
         Self { registry, caller: Caller::system(), healthy, _folder: folder }
     }
 

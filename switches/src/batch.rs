@@ -21,7 +21,7 @@ use crate::{Action, Address, Content, Document, Documents, Kind, Version, keys};
 pub(crate) const MOST_PER_TRANSACTION: usize = 40;
 pub(crate) const KEPT_VERSIONS: usize = 50;
 const MOST_NAMESPACES: usize = 10_000;
-const MOST_OF_A_KIND: usize = 100_000;
+pub(crate) const MOST_OF_A_KIND: usize = 100_000;
 const MOST_BYTES_IN_A_NAMESPACE: usize = 128 << 20;
 const MOST_TRIES: usize = 50;
 const TURN_WITHIN: Duration = Duration::from_secs(10);

@@ -6,13 +6,17 @@ use floodwall_model::documents::MAX_BODY_BYTES;
 use floodwall_model::{Problem, ProblemKind, json};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::describe::READ_ONLY_FIELDS;
 use crate::{Format, Kind, Plan, Switch};
 
 const LONGEST_DESCRIPTION: usize = 2048;
 /// A larger body is checked off the runtime.
-const CHECKED_IN_PLACE: usize = 16 * 1024;
+pub(crate) const CHECKED_IN_PLACE: usize = 16 * 1024;
+
+/// Parsing or comparing one large document can take a hundred times its size, so only this many go on at once.
+static TURNS: Semaphore = Semaphore::const_new(2);
 
 /// A valid body. A config's is as it was given; any other is JSON in one canonical form.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +94,7 @@ impl Content {
 /// Cuts text that is only kept as an explanation.
 pub(crate) fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(500));
+    text.shrink_to_fit();
     text
 }
 
@@ -121,7 +126,30 @@ pub(crate) fn within(kind: Kind, name: &str, problem: Problem) -> Problem {
     }
 }
 
-/// Runs work that is too long for a thread that serves calls.
+/// `items` in runs that weigh up to `most` each, or that are one item.
+pub(crate) fn runs<T>(mut items: &[T], most: usize, weight: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut sum = 0;
+        let fitting = items.iter().take_while(|item| {
+            sum += weight(item);
+            sum <= most
+        });
+        items.split_off(..fitting.count().max(1))
+    })
+}
+
+/// Waits until work on one large document may begin.
+pub(crate) async fn take_turn() -> SemaphorePermit<'static> {
+    TURNS.acquire().await.expect("it is never closed")
+}
+
+/// Runs work on a document or two that is too long for a thread that serves calls.
 pub async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+    let turn = take_turn().await;
+    // The work goes on if its caller leaves, so it holds the turn itself.
+    on_own_thread(move || (work(), turn).0).await
+}
+
+pub(crate) async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Problem::new(ProblemKind::Internal, cause.to_string()))
 }

@@ -9,7 +9,7 @@ use crate::{Content, Kind};
 
 /// Past this the difference is still right, but no longer the shortest.
 const SEARCH_FOR: Duration = Duration::from_millis(100);
-const LONGEST: usize = 64 * 1024;
+pub(crate) const LONGEST_DIFF: usize = 64 * 1024;
 
 fn text(kind: Kind, content: Option<&Content>) -> Option<Cow<'_, str>> {
     match content {
@@ -35,9 +35,10 @@ pub fn unified_diff(kind: Kind, old: Option<&Content>, new: Option<&Content>) ->
         }
         _ => diff += &format!("Binary content changes from {} to {} bytes.\n", old_body.len(), new_body.len()),
     }
-    if diff.len() > LONGEST {
-        diff.truncate(diff.floor_char_boundary(LONGEST));
+    if diff.len() > LONGEST_DIFF {
+        diff.truncate(diff.floor_char_boundary(LONGEST_DIFF));
         diff += "\nThe rest of the difference is left out.\n";
     }
+    diff.shrink_to_fit();
     diff
 }

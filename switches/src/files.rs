@@ -1,22 +1,30 @@
-//! A namespace as one file: export, and apply.
+//! Applying a file. It is read a document at a time, and only what must be written or shown is kept.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use floodwall_access::{Caller, Reason, Role};
-use floodwall_model::documents::{ConfigFile, MAX_BODY_BYTES};
-use floodwall_model::{DocumentName, Namespace, Problem, Revision};
+use floodwall_access::{Caller, Charge, Reason, Role};
+use floodwall_model::documents::{ConfigFile, Entry, MAX_BODY_BYTES};
+use floodwall_model::{DocumentName, Namespace, Problem, ProblemKind, Revision};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
-use crate::batch::{Batch, MOST_PER_TRANSACTION};
-use crate::content::{off_runtime, within};
+use crate::batch::{Batch, MOST_OF_A_KIND, MOST_PER_TRANSACTION};
+use crate::content::{CHECKED_IN_PLACE, on_own_thread, take_turn, within};
 use crate::edits::check_writable;
+use crate::shelves::Shelves;
 use crate::{Action, Address, Bundle, Content, Document, Documents, Kind, unified_diff};
 
 /// Leaves a transaction room for the notes, audit entries and keys of all its documents.
 const MOST_BYTES_PER_TRANSACTION: usize = MAX_BODY_BYTES;
+/// Of all differences in one reply.
+const MOST_DIFF_BYTES: usize = 16 << 20;
+const DIFF_LEFT_OUT: &str = "The difference is left out, since those before it are long.\n";
+/// What the parser keeps of each document beside its name, to notice a second of that name.
+const BYTES_PER_NAME: usize = 128;
+/// Aliases can make a short file this much longer.
+const MOST_EXPANSION: usize = 256;
 
 /// What applying a file did, or would do.
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -57,41 +65,64 @@ pub enum ChangeKind {
 
 type Draft = (Address, Content);
 
-fn drafts(namespace: &Namespace, Bundle { switches, rules, configs, plans }: Bundle) -> Result<Vec<Draft>, Problem> {
-    fn unchecked(
-        kind: Kind,
-        section: BTreeMap<DocumentName, impl Serialize>,
-    ) -> impl Iterator<Item = (Kind, DocumentName, Content)> {
-        section.into_iter().map(move |(name, fields)| (kind, name, Content::json(&fields)))
-    }
-    let configs = configs
-        .into_iter()
-        .map(|(name, ConfigFile { format, bytes })| (Kind::Config, name, Content { body: bytes.into(), format }));
-    let all = unchecked(Kind::Switch, switches)
-        .chain(unchecked(Kind::Rule, rules))
-        .chain(configs)
-        .chain(unchecked(Kind::Plan, plans));
-    all.map(|(kind, name, Content { body, format })| {
-        let content = Content::checked(kind, &name, body, format).map_err(|problem| within(kind, &name, problem))?;
-        Ok((Address { namespace: namespace.clone(), kind, name }, content))
-    })
-    .collect()
+/// Compares the documents of a file with the live ones.
+struct Comparison {
+    shelves: Arc<Shelves>,
+    namespace: Namespace,
+    changes: Changes,
+    counts: [usize; Kind::ALL.len()],
+    diff_bytes: usize,
+    /// What differs. A dry run keeps none.
+    drafts: Option<Vec<Draft>>,
+    charge: Charge,
 }
 
-fn bundle(documents: &[Arc<Document>]) -> Result<Bundle, Problem> {
-    let mut bundle = Bundle::default();
-    for document in documents {
-        let (Some(content), name) = (&document.live.content, document.address.name.clone()) else { continue };
-        match document.address.kind {
-            Kind::Switch => _ = bundle.switches.insert(name, content.parse()?),
-            Kind::Rule => _ = bundle.rules.insert(name, content.parse::<Value>()?.into()),
-            Kind::Config => {
-                _ = bundle.configs.insert(name, ConfigFile { format: content.format, bytes: content.body.to_vec() })
+impl Comparison {
+    fn add(&mut self, name: DocumentName, entry: Entry) -> Result<(), Problem> {
+        self.charge.add(BYTES_PER_NAME + name.len())?;
+        let (kind, Content { body, format }) = match entry {
+            Entry::Switch(switch) => (Kind::Switch, Content::json(&switch)),
+            Entry::Rule(rule) => (Kind::Rule, Content { body: rule.into_json().into(), format: None }),
+            Entry::Config(ConfigFile { format, bytes }) => {
+                (Kind::Config, Content { body: bytes.into_boxed_slice().into(), format })
             }
-            Kind::Plan => _ = bundle.plans.insert(name, content.parse::<Value>()?.into()),
+            Entry::Plan(plan) => (Kind::Plan, Content { body: plan.into_json().into(), format: None }),
+        };
+        self.counts[kind as usize] += 1;
+        if self.counts[kind as usize] > MOST_OF_A_KIND {
+            let detail = format!("a namespace may have {MOST_OF_A_KIND} {}, and the file has more", kind.plural());
+            return Err(Problem::new(ProblemKind::Exhausted, detail));
         }
+        let address = Address { namespace: self.namespace.clone(), kind, name: name.clone() };
+        let current = self.shelves.state.read().document(&address);
+        let _turn = (body.len() + current.size() > CHECKED_IN_PLACE).then(|| Handle::current().block_on(take_turn()));
+        let content = Content::checked(kind, &name, body, format).map_err(|problem| within(kind, &name, problem))?;
+        if current.live.content.as_ref() == Some(&content) {
+            self.changes.unchanged += 1;
+            return Ok(());
+        }
+        check_writable(&current)?;
+        let diff = match self.diff_bytes < MOST_DIFF_BYTES {
+            true => unified_diff(kind, current.live.content.as_ref(), Some(&content)),
+            false => DIFF_LEFT_OUT.into(),
+        };
+        self.diff_bytes += diff.len();
+        // Twice, since a list may be half empty.
+        self.charge.add(2 * size_of::<Change>() + name.len() + diff.len())?;
+        if let Some(drafts) = &mut self.drafts {
+            self.charge.add(2 * size_of::<Draft>() + name.len() + content.body.len())?;
+            drafts.push((address, content));
+        }
+        let change = if current.exists() { ChangeKind::Update } else { ChangeKind::Create };
+        self.changes.changes.push(Change { kind, name, change, diff });
+        Ok(())
     }
-    Ok(bundle)
+
+    /// Puts what it has found in the order of an export, whatever the file's.
+    fn sort(&mut self) {
+        self.changes.changes.sort_unstable_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+        self.drafts.iter_mut().for_each(|drafts| drafts.sort_unstable_by(|(a, _), (b, _)| a.cmp(b)));
+    }
 }
 
 /// As many of the first `drafts` as fit in one transaction.
@@ -105,18 +136,8 @@ fn first_transaction(drafts: &[Draft]) -> &[Draft] {
 }
 
 impl Documents {
-    /// The live documents of `namespace`, all as of one revision, as YAML.
-    pub async fn export(&self, caller: &Caller, namespace: &Namespace) -> Result<String, Problem> {
-        caller.require(Role::Viewer, namespace)?;
-        let documents: Vec<_> = {
-            let state = self.shelves.state.read();
-            Kind::ALL.iter().flat_map(|kind| state.shelf(namespace).row(*kind).documents.values().cloned()).collect()
-        };
-        off_runtime(move || bundle(&documents).map(|bundle| bundle.to_yaml())).await?
-    }
-
     /// Writes the documents of a YAML `file` that differ from the live ones, and leaves all others alone. Nothing is
-    /// written unless all are valid. Up to 40 documents and 1 MiB make one transaction.
+    /// written unless all are valid. Up to 40 documents and 1 MiB make one transaction. The charge is for the result.
     pub async fn apply(
         &self,
         caller: &Caller,
@@ -124,31 +145,31 @@ impl Documents {
         file: Bytes,
         dry_run: bool,
         reason: Option<&Reason>,
-    ) -> Result<Changes, Problem> {
+    ) -> Result<(Changes, Charge), Problem> {
         caller.require(Self::role_to_apply(dry_run), namespace)?;
         self.catch_up().await?;
-        let (shelves, namespace) = (self.shelves.clone(), namespace.clone());
-        let (mut changes, differing) = off_runtime(move || {
-            let (mut changes, mut differing) = (Changes::default(), Vec::new());
-            for (address, content) in drafts(&namespace, Bundle::from_yaml(&file)?)? {
-                let current = shelves.state.read().document(&address);
-                if current.live.content.as_ref() == Some(&content) {
-                    changes.unchanged += 1;
-                    continue;
-                }
-                check_writable(&current)?;
-                let change = if current.exists() { ChangeKind::Update } else { ChangeKind::Create };
-                let diff = unified_diff(address.kind, current.live.content.as_ref(), Some(&content));
-                changes.changes.push(Change { kind: address.kind, name: address.name.clone(), change, diff });
-                differing.push((address, content));
-            }
-            Ok::<_, Problem>((changes, differing))
-        })
-        .await??;
-        if !dry_run {
-            changes.revision = self.write_all(caller, &differing, reason).await?;
-        }
-        Ok(changes)
+        let mut comparison = Comparison {
+            shelves: self.shelves.clone(),
+            namespace: namespace.clone(),
+            changes: Changes::default(),
+            counts: Default::default(),
+            diff_bytes: 0,
+            drafts: (!dry_run).then(Vec::new),
+            charge: caller.memory().charge(Bundle::READING_BYTES.min(file.len().saturating_mul(MOST_EXPANSION)))?,
+        };
+        let left = CancellationToken::new();
+        let _on_leaving = left.clone().drop_guard();
+        let compare = move || {
+            Bundle::read_each(&file, |name, entry| match left.is_cancelled() {
+                true => Err(Problem::new(ProblemKind::Unavailable, "the caller has left")),
+                false => comparison.add(name, entry),
+            })?;
+            comparison.sort();
+            Ok::<_, Problem>(comparison)
+        };
+        let Comparison { mut changes, drafts, charge, .. } = on_own_thread(compare).await??;
+        changes.revision = self.write_all(caller, &drafts.unwrap_or_default(), reason).await?;
+        Ok((changes, charge))
     }
 
     /// The role that [`Self::apply`] needs, so that a door can refuse before it reads a large file.

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use floodwall_access::{Caller, Role};
+use floodwall_access::Caller;
 use floodwall_model::{Problem, ProblemKind, Revision};
 use serde::Serialize;
 
-use crate::content::off_runtime;
+use crate::content::{off_runtime, runs};
+use crate::difference::LONGEST_DIFF;
 use crate::version::{Note, VersionId};
 use crate::{Action, Address, Content, Document, Documents, Version, keys, unified_diff};
 
 const LONGEST_PAGE: usize = 100;
+/// The versions that are read together have this many bytes.
+const BYTES_PER_READ: usize = 2 << 20;
+/// As the store sends them, as they are kept, and the one before.
+const COPIES: usize = 3;
 
 /// One version in a document's history.
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -56,14 +61,21 @@ impl Documents {
         }
         let older = document.kept.iter().rev().filter(|kept| before.is_none_or(|before| kept.revision < before));
         // Two more, since the last one's predecessor may be a staged version.
-        let ids: Vec<_> = older.take(limit + 2).map(|kept| kept.id).collect();
-        let versions = self.read(address, &ids).await?;
+        let mut wanted: Vec<_> = older.take(limit + 2).map(|kept| (kept.id, kept.bytes as usize)).collect();
+        wanted.reverse();
+        let sizes = || wanted.iter().map(|(_, size)| *size);
+        let diff_bytes: usize = sizes().map(|size| LONGEST_DIFF.min(2 * size)).sum();
+        let _charge = caller.memory().charge(COPIES * sizes().sum::<usize>().min(BYTES_PER_READ) + diff_bytes)?;
+
         let is_whole = document.kept.len() < crate::batch::KEPT_VERSIONS;
-        off_runtime(move || {
-            let items = (0..versions.len().min(limit)).map(|at| entry(&versions[at..], is_whole)).collect();
-            History { items, more: versions.len() > limit }
-        })
-        .await
+        let mut walk = Walk { was_live: is_whole.then_some(None), entries: Vec::new() };
+        let runs: Vec<_> = runs(&wanted, BYTES_PER_READ, |(_, size)| *size).collect();
+        for run in runs {
+            let versions = self.read(address, &Vec::from_iter(run.iter().map(|(id, _)| *id))).await?;
+            walk = off_runtime(move || versions.into_iter().fold(walk, Walk::step)).await?;
+        }
+        let more = walk.entries.len() > limit;
+        Ok(History { items: walk.entries.into_iter().rev().take(limit).collect(), more })
     }
 
     /// The version that `revision` wrote.
@@ -73,7 +85,8 @@ impl Documents {
         address: &Address,
         revision: Revision,
     ) -> Result<Arc<Version>, Problem> {
-        caller.require(Role::Viewer, &address.namespace)?;
+        let kept = self.get(caller, address)?.kept.iter().find(|kept| kept.revision == revision).copied();
+        let _charge = caller.memory().charge(COPIES * kept.map_or(0, |kept| kept.bytes as usize))?;
         Ok(self.read_revision(address, revision).await?.0.into())
     }
 
@@ -111,12 +124,20 @@ impl Documents {
     }
 }
 
-/// Describes the first of `versions`, which go from newer to older.
-fn entry(versions: &[(Version, Note)], is_whole: bool) -> HistoryEntry {
-    let (version, note) = &versions[0];
-    let was_live = versions[1..].iter().find(|(_, note)| !matches!(note.action, Action::Stage | Action::Drill));
-    let diff = (was_live.is_some() || is_whole).then(|| {
-        unified_diff(version.kind, was_live.and_then(|(old, _)| old.content.as_ref()), version.content.as_ref())
-    });
-    HistoryEntry { revision: version.revision, note: note.clone(), diff }
+/// Describes versions from older to newer, and keeps the body of only one.
+struct Walk {
+    /// The content that was last live, if that is known.
+    was_live: Option<Option<Content>>,
+    entries: Vec<HistoryEntry>,
+}
+
+impl Walk {
+    fn step(mut self, (version, note): (Version, Note)) -> Self {
+        let diff = self.was_live.as_ref().map(|old| unified_diff(version.kind, old.as_ref(), version.content.as_ref()));
+        if !matches!(note.action, Action::Stage | Action::Drill) {
+            self.was_live = Some(version.content);
+        }
+        self.entries.push(HistoryEntry { revision: version.revision, note, diff });
+        self
+    }
 }

@@ -15,6 +15,7 @@ mod document;
 mod drill;
 mod edits;
 mod evaluate;
+mod export;
 mod files;
 mod history;
 mod keys;

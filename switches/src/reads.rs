@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use floodwall_access::{Caller, Role};
+use floodwall_access::{Caller, Charge, Role, SMALL_BYTES};
 use floodwall_guard::Rule;
 use floodwall_model::{DocumentName, Namespace, Problem, Revision};
 
 use crate::bells::Bell;
+use crate::content::runs;
 use crate::shelves::Row;
 use crate::{Address, Document, Documents, Kind, Selection};
 
 const USUAL_PAGE: usize = 1000;
 const LONGEST_PAGE: usize = 10_000;
+/// A page that shows its documents' fields ends early at this size.
+const MOST_DESCRIBED_BYTES: usize = 2 << 20;
+/// Parsed, a document takes up to about this many times its bytes.
+const PARSED_TIMES: usize = 16;
 
 /// Which part of a list to read.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,6 +81,25 @@ impl Documents {
             more: existing.next().is_some(),
             revision: last_change(row, Selection::Prefix(page.prefix)),
         })
+    }
+
+    /// [`Self::list`] for a page whose documents will be parsed, with how many it may have and the charge for that.
+    pub(crate) fn list_to_describe(
+        &self,
+        caller: &Caller,
+        namespace: &Namespace,
+        kind: Kind,
+        page: Page<'_>,
+    ) -> Result<(Listing<Arc<Document>>, usize, Charge), Problem> {
+        let (mut listing, mut limit) = (self.list(caller, namespace, kind, page)?, page.checked_limit()?);
+        let weight = |it: &Arc<Document>| it.address.name.len() + if kind == Kind::Config { 0 } else { it.size() };
+        let fitting = runs(&listing.items, MOST_DESCRIBED_BYTES, weight).next().map_or(0, <[_]>::len);
+        if fitting < listing.items.len() {
+            listing.items.truncate(fitting);
+            (listing.more, limit) = (true, fitting);
+        }
+        let bytes: usize = listing.items.iter().map(weight).sum();
+        Ok((listing, limit, caller.memory().charge(if bytes > SMALL_BYTES { PARSED_TIMES * bytes } else { 0 })?))
     }
 
     /// The namespaces that hold a document, as far as `caller` may see.

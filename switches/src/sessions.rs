@@ -69,7 +69,7 @@ pub(crate) struct Reported {
     pub(crate) configs: Vec<DocumentName>,
     pub(crate) outcomes: HashMap<(Kind, DocumentName), Outcome>,
     /// By the hash of each switch's name, since every client of an application repeats the same names.
-    reads: HashMap<u64, Option<Revision>>,
+    pub(crate) reads: HashMap<u64, Option<Revision>>,
     calls: VecDeque<(Instant, Calls)>,
 }
 

@@ -127,8 +127,8 @@ impl Documents {
         kind: Kind,
         page: Page<'_>,
     ) -> Result<Listing<Described>, Problem> {
-        let (Listing { items, more, revision }, limit) =
-            (self.list(caller, namespace, kind, page)?, page.checked_limit()?);
+        let (Listing { items, more, revision }, limit, _charge) =
+            self.list_to_describe(caller, namespace, kind, page)?;
         let mut all: BTreeMap<_, _> =
             items.iter().map(|document| (document.address.name.clone(), document.describe())).collect();
         let usages = if kind == Kind::Switch { self.usages(namespace, page, limit + 1).await } else { Vec::new() };

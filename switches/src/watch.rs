@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::Utc;
-use floodwall_access::{Caller, Role};
+use floodwall_access::{Caller, Charge, Pool, Role};
 use floodwall_model::documents::MAX_FOLLOWED_CONFIGS;
 use floodwall_model::{ClientInfo, DocumentName, Namespace, Problem, ProblemKind, Revision};
 
@@ -14,6 +14,10 @@ use crate::sessions::{Calls, Session};
 use crate::{Address, Document, Documents, Kind, Outcome, Selection, SwitchRead, Version};
 
 const MOST_OUTCOMES: usize = 2 * MAX_FOLLOWED_CONFIGS;
+/// What is kept for each followed config, each outcome and each switch that is read, beside their texts.
+const BYTES_PER_CONFIG: usize = 256;
+const BYTES_PER_OUTCOME: usize = 192;
+const BYTES_PER_READ: usize = 32;
 
 /// All that has changed for one client since its last push.
 #[derive(Debug)]
@@ -38,6 +42,9 @@ pub struct Watch {
     position: Revision,
     /// Which load of the shelves the pushes so far came from.
     load: Option<u64>,
+    config_bytes: usize,
+    outcome_bytes: usize,
+    charge: Charge,
 }
 
 impl Documents {
@@ -50,6 +57,7 @@ impl Documents {
         gets_broadcast: bool,
     ) -> Result<Watch, Problem> {
         caller.require(Role::Viewer, &namespace)?;
+        let charge = caller.memory().reserve(Pool::Calls, 0)?;
         let mut bell = Bell::new(&self.shelves.bells);
         for kind in Kind::ALL.into_iter().filter(|kind| gets_broadcast && kind.is_broadcast()) {
             bell.listen(&namespace, kind, Selection::Prefix(""));
@@ -65,7 +73,20 @@ impl Documents {
         let session = session.map(Arc::new).inspect(|session| self.sessions.add(&namespace, session));
         self.metrics.watchers.inc();
         let (room, position, (configs, unanswered, load)) = (self.clone(), self.mirror.revision(), Default::default());
-        Ok(Watch { room, namespace, session, bell, gets_broadcast, configs, unanswered, position, load })
+        Ok(Watch {
+            room,
+            namespace,
+            session,
+            bell,
+            gets_broadcast,
+            configs,
+            unanswered,
+            position,
+            load,
+            config_bytes: 0,
+            outcome_bytes: 0,
+            charge,
+        })
     }
 }
 
@@ -77,11 +98,19 @@ impl Watch {
         } else if self.configs.len() == MAX_FOLLOWED_CONFIGS {
             return Err(Problem::invalid("configs", format!("a client may follow at most {MAX_FOLLOWED_CONFIGS}")));
         }
+        // The name is kept in three places.
+        self.config_bytes += BYTES_PER_CONFIG + 3 * name.len();
         self.bell.listen(&self.namespace, Kind::Config, Selection::Name(&name));
         self.session.iter().for_each(|session| session.reported.lock().configs.push(name.clone()));
         self.configs.insert(name.clone());
         self.unanswered.insert(name);
         Ok(())
+    }
+
+    /// Charges for all that the client has had it keep. Call it after each of the client's messages.
+    pub fn charge(&mut self) -> Result<(), Problem> {
+        let reads = self.session.as_ref().map_or(0, |session| session.reported.lock().reads.capacity());
+        self.charge.resize(self.config_bytes + self.outcome_bytes + reads * BYTES_PER_READ)
     }
 
     /// Waits for the next push. It is safe to cancel.
@@ -125,12 +154,17 @@ impl Watch {
     }
 
     /// The client has dealt with the push of `revision`. `outcomes` replace all that it has reported before.
-    pub fn acknowledge(&self, revision: Revision, outcomes: impl Iterator<Item = ((Kind, DocumentName), Outcome)>) {
+    pub fn acknowledge(&mut self, revision: Revision, outcomes: impl Iterator<Item = ((Kind, DocumentName), Outcome)>) {
         let Some(session) = &self.session else { return };
         let shorten = |(document, outcome): (_, Outcome)| {
             (document, Outcome { rejection: outcome.rejection.map(shortened), ..outcome })
         };
-        let outcomes = outcomes.take(MOST_OUTCOMES).map(shorten).collect();
+        self.outcome_bytes = 0;
+        let count = |((_, name), outcome): &((Kind, DocumentName), Outcome)| {
+            self.outcome_bytes +=
+                BYTES_PER_OUTCOME + name.len() + outcome.rejection.as_ref().map_or(0, String::capacity);
+        };
+        let outcomes = outcomes.take(MOST_OUTCOMES).map(shorten).inspect(count).collect();
         let mut reported = session.reported.lock();
         (reported.acknowledged, reported.outcomes) = (revision.min(self.position), outcomes);
         drop(reported);

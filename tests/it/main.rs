@@ -10,6 +10,7 @@ mod discovery;
 mod documents;
 mod etcd;
 mod fuzz;
+mod greedy;
 mod ids;
 mod main_job;
 mod oversized;

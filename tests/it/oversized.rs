@@ -10,21 +10,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::Code;
 
-use crate::launch;
+use crate::greedy::{assert_unharmed, capped};
 use crate::traffic::channel;
 
-/// Twice the largest body that any route takes.
-const MEMORY_KIB: usize = 512 << 10;
+/// The least under which a token may send the largest body that any route takes.
+const MEMORY_MIB: usize = 704;
 
 async fn capped_server() -> Server {
-    let capped = format!("ulimit -d {MEMORY_KIB} && exec \"$0\" \"$@\"");
-    // Each thread's stack counts against the cap.
-    launch(&Backing::Embedded).env("TOKIO_WORKER_THREADS", "2").through(&["sh", "-c", &capped]).start().await
-}
-
-async fn assert_unharmed(server: &Server) {
-    server.admin.put("/switches/alive", json!({"degraded": true})).await.ok();
-    assert!(!server.process.log().contains("panicked"));
+    capped(&Backing::Embedded, MEMORY_MIB).start().await
 }
 
 /// Sends `head`, and then `endless` over and over until the server hangs up. Returns its reply.

@@ -53,7 +53,7 @@ async fn get(Call { routes, caller, address, query, headers }: Call<ReadQuery>) 
 }
 
 /// Users' bytes, in a form that no browser shows or runs.
-pub(super) fn download(bytes: Bytes) -> Response {
+fn download(bytes: Bytes) -> Response {
     let mut response = Response::new(bytes.into());
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/octet-stream") });

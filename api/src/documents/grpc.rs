@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+use floodwall_access::Account;
 use floodwall_model::{DocumentName, Namespace, Problem, Revision};
-use floodwall_proto::Outgoing;
 use floodwall_proto::v1::documents_server::{self, DocumentsServer};
 use floodwall_proto::v1::{
     DeleteDocumentRequest, Document, DocumentKind, DocumentList, DocumentOutcome, DocumentPush, DocumentWriteOptions,
@@ -15,15 +15,20 @@ use floodwall_switches::{Address, Documents, Expect, Outcome, Page, Push, Switch
 use futures_util::stream::{self, Fuse};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::grpc::{self, Replies, Reply};
+use crate::grpc::{self, Replies, Reply, unreadable};
+use crate::parts::Parts;
 use crate::{Doors, Holds};
 
 /// Below the 4 MiB that gRPC clients take by default.
 const MOST_BYTES_PER_PAGE: usize = 3 << 20;
 /// How many messages that have already arrived are still read when a stream ends.
 const MOST_LAST_WORDS: usize = 16;
+/// The numbers of `Document.body` and `DocumentPush.documents`.
+const BODY_FIELD: u32 = 4;
+const DOCUMENTS_FIELD: u32 = 3;
 
 pub(super) fn mount(doors: &mut Doors, documents: Arc<Documents>) {
     doors.grpc(DocumentsServer::new(Handlers { documents, holds: doors.holds() }));
@@ -61,25 +66,42 @@ fn document(version: &Version) -> Document {
     }
 }
 
-/// Each version is encoded once, as a push of its own. Protobuf merges messages that follow each other, so a
-/// push of several is their bytes in a row, and then its own revision.
-fn encode(Push { revision, complete, versions }: Push) -> Bytes {
-    fn alone(version: &Arc<Version>) -> &Bytes {
-        version.encoded(|version| {
-            let documents = vec![document(version)];
-            DocumentPush { revision: version.revision.0, documents, ..Default::default() }.encode_to_vec().into()
-        })
-    }
-    match &versions[..] {
-        [only] if only.revision == revision && !complete => alone(only).clone(),
-        several => {
-            let last = DocumentPush { revision: revision.0, complete, ..Default::default() }.encode_to_vec();
-            let parts = || several.iter().map(|version| &alone(version)[..]).chain([&last[..]]);
-            let mut all = BytesMut::with_capacity(parts().map(<[u8]>::len).sum());
-            parts().for_each(|part| all.extend_from_slice(part));
-            all.freeze()
-        }
-    }
+/// A [`Document`] up to the bytes of its body. Those follow as they lie in memory, so no client needs a copy.
+fn up_to_body(version: &Version) -> Vec<u8> {
+    let mut document = document(version);
+    let body = std::mem::take(&mut document.body);
+    let mut bytes = document.encode_to_vec();
+    start_field(BODY_FIELD, body.len(), &mut bytes);
+    bytes
+}
+
+fn start_field(number: u32, length: usize, bytes: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, bytes);
+    encode_varint(length as u64, bytes);
+}
+
+/// One of a push's `documents`, up to its body. It is encoded once, however many clients get it.
+fn pushed(version: &Version) -> &Bytes {
+    version.encoded(|version| {
+        let (document, mut bytes) = (up_to_body(version), Vec::new());
+        start_field(DOCUMENTS_FIELD, document.len() + version.body().len(), &mut bytes);
+        [bytes, document].concat().into()
+    })
+}
+
+fn bodies(versions: &[Arc<Version>]) -> impl Iterator<Item = &Bytes> {
+    versions.iter().flat_map(|version| &version.content).map(|content| &content.body)
+}
+
+/// Protobuf merges messages that follow each other, so a push is its own fields and then each document's.
+fn encode(Push { revision, complete, versions }: Push, account: &Account) -> Result<Parts, Problem> {
+    let pinned = account.pin(bodies(&versions))?;
+    let own = DocumentPush { revision: revision.0, complete, ..Default::default() }.encode_to_vec();
+    let lengths = versions.iter().map(|version| pushed(version)).chain(bodies(&versions)).map(Bytes::len);
+    let length = own.len() + lengths.sum::<usize>();
+    // They stay to the end, since their charges are known by their addresses.
+    let documents = (0..versions.len()).flat_map(move |at| [pushed(&versions[at]).clone(), versions[at].body()]);
+    Ok(Parts::new(length, [own.into()].into_iter().chain(documents), pinned))
 }
 
 fn take_in(watch: &mut Watch, request: WatchDocumentsRequest) -> Result<(), Problem> {
@@ -102,12 +124,13 @@ fn take_in(watch: &mut Watch, request: WatchDocumentsRequest) -> Result<(), Prob
         }
     }
     watch.note_calls(request.calls, request.errors);
-    Ok(())
+    watch.charge()
 }
 
 /// Both directions of one client's stream.
 struct Conversation {
     watch: Watch,
+    account: Account,
     requests: Fuse<Streaming<WatchDocumentsRequest>>,
     /// The receipt that is owed, or 0.
     receipt: u64,
@@ -120,16 +143,16 @@ impl Conversation {
     }
 
     /// Takes in the client's messages until there is something to send. A client may stop sending and still listen.
-    async fn next_reply(&mut self) -> Result<Bytes, Problem> {
+    async fn next_reply(&mut self) -> Result<Parts, Problem> {
         while self.receipt == 0 {
             tokio::select! {
                 biased;
-                push = self.watch.next() => return push.map(encode),
+                push = self.watch.next() => return encode(push?, &self.account),
                 Some(request) = self.requests.next() => self.hear(request.map_err(unreadable)?)?,
             }
         }
         let receipt = std::mem::take(&mut self.receipt);
-        Ok(DocumentPush { receipt, ..Default::default() }.encode_to_vec().into())
+        grpc::encoded(&DocumentPush { receipt, ..Default::default() }, &self.account)
     }
 }
 
@@ -143,21 +166,18 @@ impl Drop for Conversation {
     }
 }
 
-fn unreadable(status: Status) -> Problem {
-    Problem::invalid("request", status.message())
-}
-
 #[tonic::async_trait]
 impl documents_server::Documents for Handlers {
     type WatchStream = Replies<DocumentPush>;
 
     async fn get(&self, request: Request<GetDocumentRequest>) -> Reply<Document> {
-        grpc::unary(request, |caller, request| async move {
+        grpc::unary_parts(request, |caller, request| {
             let address = address(&request.namespace, request.kind(), &request.name)?;
             let found = self.documents.get(&caller, &address)?;
-            if found.exists() { Ok(document(&found.live)) } else { Err(address.not_found()) }
+            let body = found.live.content.as_ref().ok_or_else(|| address.not_found())?.body.clone();
+            let (start, pinned) = (up_to_body(&found.live), caller.memory().pin([&body])?);
+            Ok(Parts::new(start.len() + body.len(), [start.into(), body].into_iter(), pinned))
         })
-        .await
     }
 
     async fn list(&self, request: Request<ListDocumentsRequest>) -> Reply<DocumentList> {
@@ -212,16 +232,21 @@ impl documents_server::Documents for Handlers {
         request: Request<Streaming<WatchDocumentsRequest>>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         let documents = self.documents.clone();
-        grpc::streaming(&self.holds, request, |caller, mut requests| async move {
+        grpc::streaming_parts(&self.holds, request, |caller, mut requests| async move {
             let mut first = requests.message().await.map_err(unreadable)?.unwrap_or_default();
             let client = first.client.take().map(TryInto::try_into).transpose()?;
             let watch =
                 documents.watch(&caller, Namespace::or_default(&first.namespace)?, client, !first.configs_only)?;
-            let mut conversation = Box::new(Conversation { watch, requests: requests.fuse(), receipt: 0 });
+            let mut conversation = Box::new(Conversation {
+                watch,
+                account: caller.memory().clone(),
+                requests: requests.fuse(),
+                receipt: 0,
+            });
             conversation.hear(first)?;
             Ok(stream::try_unfold(conversation, |mut conversation| async move {
                 let reply = conversation.next_reply().await?;
-                Ok(Some((Outgoing::Encoded(reply), conversation)))
+                Ok(Some((reply, conversation)))
             }))
         })
         .await

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request, State};
 use axum::response::{IntoResponse, Response};
-use floodwall_access::Reason;
+use bytes::Bytes;
+use floodwall_access::{Reason, holding};
 use floodwall_model::{Namespace, json};
 use floodwall_switches::{Bundle, Changes, Described, Documents, DrillRequest, PlanOutcome};
 use http::header;
@@ -14,9 +15,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::by_kind::download;
 use super::request::{Because, Call, Named, WriteQuery, written};
-use crate::rest::{Authenticated, InNamespace, Json, Query, RawBody, Reply};
+use crate::front::BodyCharge;
+use crate::parts::Parts;
+use crate::rest::{Authenticated, InNamespace, Json, JsonParts, Query, RawBody, Reply};
 
 pub(super) fn drill_routes() -> OpenApiRouter<Arc<Routes>> {
     OpenApiRouter::new().routes(routes!(start_drill, end_drill))
@@ -65,10 +67,9 @@ async fn export_documents(
     Authenticated(caller): Authenticated,
     Query(query): Query<InNamespace>,
 ) -> Reply<impl IntoResponse> {
-    Ok((
-        [(header::CONTENT_TYPE, "application/yaml")],
-        download(documents.export(&caller, &query.namespace).await?.into()),
-    ))
+    let (file, charges) = documents.export(&caller, &query.namespace)?;
+    let headers = [(header::CONTENT_TYPE, "application/yaml"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Parts::streamed(file, charges)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -92,11 +93,15 @@ async fn apply_documents(
     Authenticated(caller): Authenticated,
     Query(query): Query<ApplyQuery>,
     request: Request,
-) -> Reply<Json<Changes>> {
+) -> Reply<JsonParts<Parts>> {
     caller.require(Documents::role_to_apply(query.dry_run), &query.namespace)?;
-    // Any viewer may ask for one, and each holds a whole file in memory.
-    static DRY_RUNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
-    let _turn = if query.dry_run { DRY_RUNS.acquire().await.ok() } else { None };
+    let body_charge = request.extensions().get::<BodyCharge>().cloned();
     let RawBody(file) = RawBody::<{ Bundle::MAX_BYTES }>::from_request(request, &()).await?;
-    Ok(Json(documents.apply(&caller, &query.namespace, file, query.dry_run, query.reason.as_ref()).await?))
+    // The thread that reads the file outlives a caller that leaves.
+    let file = holding(file, body_charge);
+    let (changes, mut charge) =
+        documents.apply(&caller, &query.namespace, file, query.dry_run, query.reason.as_ref()).await?;
+    let reply = Bytes::from(serde_json::to_vec(&changes).expect("it serialises without error").into_boxed_slice());
+    charge.settle(reply.len());
+    Ok(JsonParts(Parts::new(reply.len(), [reply].into_iter(), charge)))
 }

@@ -65,7 +65,7 @@ impl Calls {
 }
 
 /// `body`, which keeps `held` for as long as it lives itself.
-pub(super) fn holding<B: Body>(body: B, held: impl Send) -> impl Body<Data = B::Data, Error = B::Error> {
+fn holding<B: Body>(body: B, held: impl Send) -> impl Body<Data = B::Data, Error = B::Error> {
     body.map_err(move |error| {
         let _held = &held;
         error
@@ -75,7 +75,8 @@ pub(super) fn holding<B: Body>(body: B, held: impl Send) -> impl Body<Data = B::
 impl Protocols {
     pub(super) fn new() -> Self {
         let mut protocols = Builder::new(TokioExecutor::new());
-        protocols.http1().header_read_timeout(None).max_buf_size(2 * MOST_HEADER_BYTES as usize);
+        // Vectored writes keep a reply's bytes, and so their charge, in place of a copy.
+        protocols.http1().writev(true).header_read_timeout(None).max_buf_size(2 * MOST_HEADER_BYTES as usize);
         protocols
             .http2()
             .timer(TokioTimer::new())
@@ -88,12 +89,16 @@ impl Protocols {
 
     /// Answers calls until the peer leaves, the connection is idle, or `stop`. Calls in progress then get a few
     /// seconds to finish.
-    pub(super) async fn converse<F: Future<Output = Response> + Send + 'static>(
+    pub(super) async fn converse<B, F>(
         &self,
         io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         answer: impl Fn(Request<Incoming>) -> F + Send + 'static,
         stop: CancellationToken,
-    ) -> Ended {
+    ) -> Ended
+    where
+        B: Body<Data: Send, Error = axum::Error> + Send + 'static,
+        F: Future<Output = Response<B>> + Send + 'static,
+    {
         let calls = Calls::default();
         let counted = calls.clone();
         let service = service_fn(move |request| {
@@ -130,7 +135,7 @@ mod tests {
         let (client, server) = duplex(4096);
         let answer = async |request: Request<Incoming>| match request.uri().path() {
             "/stream" => Response::new(axum::body::Body::from_stream(stream::pending::<Result<Bytes, Infallible>>())),
-            _ => Response::default(),
+            _ => Response::new(axum::body::Body::empty()),
         };
         (client, tokio::spawn(async move { Protocols::new().converse(server, answer, Default::default()).await }))
     }

@@ -13,10 +13,13 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::backlog::UNREAD_FOR_AT_MOST;
 use super::connection::{Ended, FIRST_WORD_WITHIN, Protocols};
+use super::connections::{Connection, Connections};
 use super::{Front, Tls};
 
-const UNREAD_FOR_AT_MOST: Duration = Duration::from_secs(60);
+/// How many connections may still be closing, past the limit, before no more are accepted.
+const MOST_CLOSING: usize = 16;
 
 /// The server's port.
 pub struct Port {
@@ -24,7 +27,7 @@ pub struct Port {
     pub listener: TcpListener,
     /// Without it, the port speaks plain text.
     pub tls: Option<Arc<Tls>>,
-    /// Connections past this many are closed at once.
+    /// Past this many, a new connection takes the place of another.
     pub most_connections: usize,
 }
 
@@ -43,6 +46,7 @@ impl Front {
 
     async fn accept(self, Port { listener, tls, most_connections }: Port, stop: CancellationToken) {
         let host = Arc::new(Host { front: self, protocols: Protocols::new(), tls: tls.map(Tls::acceptor) });
+        let places = Connections::new(most_connections, host.front.recorder.refused_connections.clone());
         let mut connections = JoinSet::new();
         let mut watching_load = pin!(host.front.pressure.watch());
         loop {
@@ -56,9 +60,11 @@ impl Front {
                     Ok(Err(cause)) => tracing::debug!(%cause, "a connection broke"),
                     Err(panic) => tracing::error!(%panic, "a connection failed"),
                 },
-                accepted = listener.accept() => match accepted {
-                    Ok(_) if connections.len() >= most_connections => drop(host.front.recorder.refused_connections.inc()),
-                    Ok((socket, _)) => drop(connections.spawn(host.clone().welcome(socket, stop.child_token()))),
+                accepted = listener.accept(), if connections.len() < most_connections.saturating_add(MOST_CLOSING) => match accepted {
+                    Ok((socket, from)) => {
+                        let connection = places.open(from.ip().to_canonical()).into();
+                        connections.spawn(host.clone().serve(socket, connection, stop.child_token()));
+                    }
                     Err(cause) => {
                         // Most likely no file descriptor is left, which a retry at once would not change.
                         tracing::warn!(%cause, "cannot accept a connection");
@@ -81,13 +87,26 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
 }
 
 impl Host {
-    async fn welcome(self: Arc<Self>, socket: TcpStream, stop: CancellationToken) -> Ended {
+    async fn serve(self: Arc<Self>, socket: TcpStream, connection: Arc<Connection>, stop: CancellationToken) -> Ended {
+        tokio::select! {
+            biased;
+            why = connection.backlog.until_closed() => Err(why.into()),
+            ended = self.welcome(socket, connection.clone(), stop) => ended,
+        }
+    }
+
+    async fn welcome(
+        self: Arc<Self>,
+        socket: TcpStream,
+        connection: Arc<Connection>,
+        stop: CancellationToken,
+    ) -> Ended {
         tune(&socket)?;
-        let (host, from) = (self.clone(), socket.peer_addr()?.ip().to_canonical());
+        let host = self.clone();
         let answer = move |request| {
-            let host = host.clone();
+            let (host, connection) = (host.clone(), connection.clone());
             // Boxed, since HTTP/2 would otherwise copy it whole several times on its way into a task.
-            Box::pin(async move { host.front.handle(request, from).await })
+            Box::pin(async move { host.front.handle(request, &connection).await })
         };
         let Some(tls) = &self.tls else { return self.protocols.converse(socket, answer, stop).await };
         // Boxed, so that plain connections do not carry its size.

@@ -3,37 +3,46 @@
 //! A call needs a token unless [`Door::of`] names it as open, so a new handler is closed by default.
 //! A [`Bridge`] has no open call.
 
+mod backlog;
 mod bridge;
 mod connection;
+mod connections;
 mod listener;
+mod payer;
 mod pressure;
 mod record;
-mod slow_body;
+mod reply_body;
+mod request_body;
 mod tls;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use floodwall_access::{Access, Caller, RequestId};
+use floodwall_access::{Access, Account, Caller, Charge, Pool, RequestId};
 use floodwall_fleet::Servers;
-use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_model::{Name, Problem, ProblemKind, Revision};
 use floodwall_proto::headers;
 use floodwall_store::{Health, Mirror};
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, header};
 use hyper::body::Incoming;
 use prometheus_client::registry::Registry;
 use tower::Service;
 
 pub use self::bridge::{Bridge, Origin, TokenPlace};
+use self::connections::Connection;
 pub use self::listener::Port;
+use self::payer::Payer;
+pub use self::payer::SignedIn;
 use self::pressure::Pressure;
 pub use self::record::Cause;
 pub use self::record::Deliberate;
 use self::record::{Call, Recorder};
+use self::reply_body::ReplyBody;
+pub use self::reply_body::charged;
+pub(crate) use self::request_body::BodyCharge;
 pub(crate) use self::tls::PEER_NAME;
 pub use self::tls::Tls;
 use crate::rest::Failure;
@@ -44,6 +53,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static(headers::REQUEST_ID);
 const MIN_REVISION: HeaderName = HeaderName::from_static(headers::MIN_REVISION);
 const STORE: HeaderName = HeaderName::from_static(headers::STORE);
 const STALE: HeaderName = HeaderName::from_static(headers::STALE);
+const BYTES_PER_HEADER: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 enum Door {
@@ -86,6 +96,9 @@ impl Door {
 /// Checks, routes and records every call on the server's port.
 pub struct Front {
     access: Arc<Access>,
+    /// Where calls without a token are charged, and those of other servers.
+    strangers: Account,
+    peers: Account,
     servers: Arc<Servers>,
     mirror: Mirror,
     recorder: Recorder,
@@ -97,7 +110,8 @@ pub struct Front {
 }
 
 impl Front {
-    /// Serves `doors`, and `pages` on every other path. Pages find a [`RequestId`] among their extensions.
+    /// Serves `doors`, and `pages` on every other path. Pages find a [`RequestId`] and a [`SignedIn`]
+    /// among their extensions.
     pub fn new(
         access: Arc<Access>,
         servers: Arc<Servers>,
@@ -107,25 +121,47 @@ impl Front {
         mut metrics: Registry,
     ) -> Self {
         let (recorder, pressure) = (Recorder::new(&mut metrics), Pressure::new(&mut metrics));
+        let memory = access.memory();
+        memory.register(&mut metrics);
+        let (strangers, peers) = (memory.account(None), memory.account(Name::new(Caller::SYSTEM).ok()));
         crate::cluster::mount_probes(&mut doors, metrics);
         let name_routes = |bridge: Bridge| Bridge { routes: record::name_routes(bridge.routes), ..bridge };
         let bridges = doors.take_bridges().into_iter().map(name_routes).collect();
         let (rest, grpc) = doors.finish();
         let (rest, pages) = (record::name_routes(rest), record::name_routes(pages));
-        Self { access, servers, mirror, recorder, pressure, rest, grpc: grpc.with_state(()), pages, bridges }
+        Self {
+            access,
+            strangers,
+            peers,
+            servers,
+            mirror,
+            recorder,
+            pressure,
+            rest,
+            grpc: grpc.with_state(()),
+            pages,
+            bridges,
+        }
     }
 
-    async fn handle(&self, mut request: Request<Incoming>, from: IpAddr) -> Response {
+    async fn handle(&self, mut request: Request<Incoming>, connection: &Connection) -> Response<ReplyBody> {
         let (door, proof) = Door::of(&request, &self.bridges);
         let traceparent = text(request.headers(), &TRACEPARENT);
         let id = traceparent.and_then(RequestId::from_traceparent).unwrap_or_else(RequestId::random);
         let call =
             Call { door, id, method: request.method().clone(), uri: request.uri().clone(), started: Instant::now() };
 
+        let is_from_peer = matches!(proof, Proof::PeerSecret);
         let admitted = self.admit(proof, request.headers(), &call).await;
         let was_admitted = admitted.is_ok();
-        let answered = match admitted {
-            Ok(caller) => {
+        let mut payer = Payer::new(match &admitted {
+            Ok(Some(caller)) => caller.memory().clone(),
+            Ok(None) if is_from_peer => self.peers.clone(),
+            _ => self.strangers.clone(),
+        });
+        payer.account().holder().inspect(|token| connection.shows(token));
+        let answered = match admitted.and_then(|caller| Ok((caller, charge_head(&request, payer.account())?))) {
+            Ok((caller, _head)) => {
                 match caller {
                     Some(caller) => drop(request.extensions_mut().insert(caller)),
                     None => drop(request.extensions_mut().insert(id)),
@@ -133,18 +169,31 @@ impl Front {
                 let router = match door {
                     Door::Rest => &self.rest,
                     Door::Grpc => &self.grpc,
-                    Door::Pages => &self.pages,
+                    Door::Pages => {
+                        request.extensions_mut().insert(payer.await_sign_in());
+                        &self.pages
+                    }
                     Door::Bridge(place) => {
-                        request.extensions_mut().insert(Origin(from));
+                        request.extensions_mut().insert(Origin(connection.from));
                         &self.bridges[place].routes
                     }
                 };
-                slow_body::unless_slow(request, |request| router.clone().call(request)).await
+                let handler = |request| router.clone().call(request);
+                request_body::receive(request, door == Door::Grpc, &payer, &connection.backlog, handler).await
             }
             Err(problem) => Err(problem),
         };
+        // A page has only now said who is signed in.
+        payer.account().holder().inspect(|token| connection.shows(token));
+        let answered = answered.and_then(|Ok(mut response)| {
+            if door == Door::Grpc {
+                grpc::put_messages(&mut response);
+            }
+            reply_body::charge_whole(&mut response, payer.account()).map_err(|why| unsent(why, &call.method))?;
+            Ok(response)
+        });
         let mut response = match answered {
-            Ok(Ok(response)) => response,
+            Ok(response) => response,
             Err(problem) if door == Door::Grpc => grpc::status(problem).into_http(),
             Err(problem) => Failure::from(problem).into_response(),
         };
@@ -161,7 +210,7 @@ impl Front {
         if self.mirror.health() == Health::Stale {
             response.headers_mut().insert(STALE, HeaderValue::from_static("true"));
         }
-        response
+        ReplyBody::wrap(response, payer.into_account(), connection.backlog.clone())
     }
 
     fn bridge(&self, door: Door) -> Option<&Bridge> {
@@ -207,6 +256,23 @@ impl Front {
             _ => Ok(()),
         }
     }
+}
+
+/// A long poll keeps its request's head, and one connection may carry a thousand.
+fn charge_head(request: &Request<Incoming>, account: &Account) -> Result<Option<Charge>, Problem> {
+    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_PER_HEADER);
+    let bytes = request.uri().path_and_query().map_or(0, |target| target.as_str().len()) + headers.sum::<usize>();
+    // Once as it came, and once as it is parsed.
+    (bytes > request_body::FREE_BYTES).then(|| account.reserve(Pool::Calls, 2 * bytes)).transpose()
+}
+
+/// Why a reply is not sent. A caller must not take it that a write was refused.
+fn unsent(refusal: Problem, method: &Method) -> Problem {
+    if method.is_safe() {
+        return refusal;
+    }
+    let detail = format!("the call was carried out, but its reply cannot be sent: {refusal}");
+    Problem { kind: ProblemKind::Unavailable, detail, ..refusal }
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {

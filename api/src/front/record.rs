@@ -92,7 +92,7 @@ impl Recorder {
         metrics.register("connections", "Open connections", connections.clone());
         metrics.register(
             "refused_connections",
-            "Connections closed for being past the limit",
+            "Connections closed to make way for others, at the limit",
             refused_connections.clone(),
         );
         Self {

@@ -3,8 +3,8 @@
 //! A name is resolved once, and only the addresses that were judged are dialled. No redirect is followed, and
 //! nothing that the instance sent but a status code reaches the verdict.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use floodwall_model::Address;
@@ -14,7 +14,8 @@ use http::{Request, StatusCode, header};
 use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::{TcpStream, lookup_host};
+use rustix::io::Errno;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_util::task::AbortOnDropHandle;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -27,22 +28,45 @@ const LARGEST_GRPC_REPLY: usize = 1024;
 type Note = String;
 
 /// A prober that speaks HTTP, TCP and gRPC, without TLS.
-pub fn prober() -> Prober {
-    Arc::new(|address, probe| run(address, probe).map(|outcome| outcome.unwrap_or_else(Verdict::critical)).boxed())
+pub fn prober(most_at_once: usize) -> Prober {
+    let run = |address, probe| {
+        run(address, probe).map(|outcome| outcome.unwrap_or_else(|note| Some(Verdict::critical(note)))).boxed()
+    };
+    Prober { run: Box::new(run), most_at_once }
 }
 
-async fn run(address: Address, probe: Probe) -> Result<Verdict, Note> {
+/// Whether this server lacks files, memory or buffers, which says nothing about the instance.
+fn is_own_fault(cause: &io::Error) -> bool {
+    let is_own =
+        matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS));
+    if is_own {
+        tracing::debug!(%cause, "cannot run a health check");
+    }
+    is_own
+}
+
+async fn run(address: Address, probe: Probe) -> Result<Option<Verdict>, Note> {
     let (host, own_port) = address.host_and_port();
     let port = probe.port.unwrap_or(own_port);
-    let resolved = lookup_host((host, port)).await.map_err(|_| "its host name does not resolve")?;
-    let socket =
-        TcpStream::connect(&*permitted(resolved.collect())?).await.map_err(|cause| cause.kind().to_string())?;
+    let resolved = match lookup_host((host, port)).await {
+        Ok(resolved) => permitted(resolved.collect())?,
+        // A resolver that cannot open its files may only say that the name is unknown.
+        Err(cause) if is_own_fault(&cause) || TcpSocket::new_v4().is_err_and(|cause| is_own_fault(&cause)) => {
+            return Ok(None);
+        }
+        Err(_) => return Err("its host name does not resolve".into()),
+    };
+    let socket = match TcpStream::connect(&*resolved).await {
+        Err(cause) if is_own_fault(&cause) => return Ok(None),
+        connected => connected.map_err(|cause| cause.kind().to_string())?,
+    };
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     match probe.protocol {
         Protocol::Tcp => Ok(Verdict::PASSING),
         Protocol::Http => ask_http(socket, &authority, &probe.path).await,
         Protocol::Grpc => ask_grpc(socket, &authority, probe.path).await,
     }
+    .map(Some)
 }
 
 /// One refused address spoils the name.

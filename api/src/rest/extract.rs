@@ -7,7 +7,7 @@ use floodwall_access::Caller;
 use floodwall_model::{Problem, ProblemKind, json};
 use http::request::Parts;
 use http_body::Body;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ValueError, MapDeserializer};
@@ -61,14 +61,23 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for RawBody<LIMIT> {
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
         let too_large =
             || Problem::new(ProblemKind::TooLarge, format!("the body may be at most {LIMIT} bytes")).in_field("body");
-        if request.body().size_hint().lower() > LIMIT as u64 {
-            return Err(too_large().into());
+        let mut body = request.into_body();
+        let announced = usize::try_from(body.size_hint().lower()).ok().filter(|length| *length <= LIMIT);
+        let (announced, mut whole) = (announced.ok_or_else(too_large)?, Vec::new());
+        while let Some(frame) = body.frame().await {
+            let Ok(bytes) = frame.map_err(|cause| Problem::invalid("body", cause))?.into_data() else { continue };
+            if whole.len() + bytes.len() > LIMIT {
+                return Err(too_large().into());
+            } else if whole.is_empty() && body.is_end_stream() {
+                return Ok(Self(bytes));
+            } else if whole.capacity() - whole.len() < bytes.len() {
+                // Doubling would take far more than the front has charged for.
+                let length = if announced > 0 { announced } else { LIMIT.min(whole.len() / 4 * 5) };
+                whole.reserve_exact(bytes.len().max(length.saturating_sub(whole.len())));
+            }
+            whole.extend_from_slice(&bytes);
         }
-        match Limited::new(request.into_body(), LIMIT).collect().await {
-            Ok(body) => Ok(Self(body.to_bytes())),
-            Err(cause) if cause.is::<LengthLimitError>() => Err(too_large().into()),
-            Err(cause) => Err(Problem::invalid("body", cause).into()),
-        }
+        Ok(Self(whole.into()))
     }
 }
 

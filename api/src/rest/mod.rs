@@ -7,6 +7,7 @@ mod tags;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use floodwall_access::Buffered;
 use floodwall_model::{Namespace, Problem, ProblemKind};
 use http::{HeaderValue, Method, StatusCode, Uri, header};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub use extract::{Authenticated, Json, Path, RawBody};
 pub use failure::{Failure, status_of, whole_seconds};
 pub(crate) use openapi::describe;
 pub use tags::Tags;
+
+use crate::parts::Parts;
 
 /// What a REST handler returns.
 pub type Reply<T> = Result<T, Failure>;
@@ -55,11 +58,32 @@ impl<T> From<Vec<T>> for Items<T> {
 #[derive(Clone)]
 pub struct Encoded(pub Bytes);
 
+/// The same in parts, which are charged for already.
+pub struct JsonParts<P = Buffered>(pub P);
+
+fn as_json(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    response
+}
+
 impl IntoResponse for Encoded {
     fn into_response(self) -> Response {
-        let mut response = Response::new(self.0.into());
-        response.headers_mut().insert(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-        response
+        as_json(Response::new(self.0.into()))
+    }
+}
+
+impl IntoResponse for JsonParts<Parts> {
+    fn into_response(self) -> Response {
+        as_json(self.0.into_reply())
+    }
+}
+
+impl IntoResponse for JsonParts {
+    fn into_response(self) -> Response {
+        match self.0.as_small() {
+            Some(bytes) => Encoded(bytes.clone()).into_response(),
+            None => JsonParts(Parts::from(self.0)).into_response(),
+        }
     }
 }
 

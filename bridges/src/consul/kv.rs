@@ -1,5 +1,6 @@
 //! Consul's KV store, which is our configs.
 
+use std::iter::once;
 use std::sync::Arc;
 
 use axum::Router;
@@ -9,14 +10,14 @@ use axum::routing::get;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use floodwall_access::Role;
-use floodwall_api::bridging::{Json, Path, RawBody, Reply};
+use floodwall_access::{Account, Role};
+use floodwall_api::bridging::{Json, JsonParts, Parts, Path, RawBody, Reply};
 use floodwall_model::documents::MAX_BODY_BYTES;
 use floodwall_model::{DocumentName, Problem, ProblemKind, Revision};
 use floodwall_switches::{Address, Document, Expect, Kind, Page, Selection, WriteOptions};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{StatusCode, header};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::call::{Call, indexed};
 use super::{Consul, Rooms, sentinel_view};
@@ -24,6 +25,8 @@ use super::{Consul, Rooms, sentinel_view};
 /// Consul's API has no pages, so one reply must hold all that lies under a prefix.
 const MOST_KEYS: usize = 10_000;
 const MOST_BYTES: usize = 64 << 20;
+/// A value is encoded this much at a time. Base64 needs a multiple of three.
+const BYTES_PER_PIECE: usize = 3 * 1024;
 const DELETIONS_AT_ONCE: usize = 16;
 
 pub(super) fn routes() -> Router<Arc<Consul>> {
@@ -43,27 +46,37 @@ pub(super) struct Entry {
     pub(super) revision: Revision,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Pair {
-    key: String,
-    value: Option<String>,
-    flags: u8,
-    lock_index: u8,
-    create_index: Revision,
-    modify_index: Revision,
-}
-
 impl Entry {
     fn of(document: &Document) -> Self {
         Self { key: document.address.name.to_string(), value: document.live.body(), revision: document.live.revision }
     }
 
-    fn into_pair(self) -> Pair {
+    /// Its JSON object, up to the base64 of its value.
+    fn up_to_value(&self, is_first: bool) -> Bytes {
         let Self { key, value, revision } = self;
-        let value = (!value.is_empty()).then(|| BASE64_STANDARD.encode(value));
-        Pair { key, value, flags: 0, lock_index: 0, create_index: revision, modify_index: revision }
+        let (comma, key) = (if is_first { "" } else { "," }, serde_json::Value::from(&**key));
+        let indexes = format_args!(r#""LockIndex":0,"CreateIndex":{revision},"ModifyIndex":{revision}"#);
+        let start = if value.is_empty() { "null" } else { "\"" };
+        format!(r#"{comma}{{"Key":{key},"Flags":0,{indexes},"Value":{start}"#).into()
     }
+}
+
+/// `entries` as a JSON list, which is encoded as it is read.
+fn pairs(entries: Vec<Entry>, account: &Account) -> Result<Parts, Problem> {
+    let pinned = account.pin(entries.iter().map(|entry| &entry.value))?;
+    let pairs: Vec<_> = entries.into_iter().zip(0..).map(|(it, at)| (it.up_to_value(at == 0), it.value)).collect();
+    let charge = account.charge(pairs.iter().map(|pair| size_of_val(pair) + pair.0.len()).sum())?;
+    let end = |value: &Bytes| Bytes::from_static(if value.is_empty() { b"}" } else { b"\"}" });
+    let lengths = pairs.iter().map(|(start, value)| start.len() + value.len().div_ceil(3) * 4 + end(value).len());
+    let length = "[]".len() + lengths.sum::<usize>();
+    // They stay to the end, since their charges are known by their addresses.
+    let parts = (0..pairs.len()).flat_map(move |at| {
+        let (start, value) = pairs[at].clone();
+        let (end, pieces) = (end(&value), (0..value.len()).step_by(BYTES_PER_PIECE));
+        let encode = move |from| BASE64_STANDARD.encode(&value[from..value.len().min(from + BYTES_PER_PIECE)]).into();
+        once(start).chain(pieces.map(encode)).chain(once(end))
+    });
+    Ok(Parts::new(length, once("[".into()).chain(parts).chain(once("]".into())), (pinned, charge)))
 }
 
 fn address(call: &Call, key: &str) -> Result<Address, Problem> {
@@ -119,7 +132,7 @@ async fn read(State(consul): Rooms, call: Call, Path(Key { key }): Path<Key>) ->
     } else if entries.iter().map(|entry| entry.value.len()).sum::<usize>() > MOST_BYTES {
         return Err(too_much(format!("{} MiB", MOST_BYTES >> 20)).into());
     } else {
-        Json(entries.into_iter().map(Entry::into_pair).collect::<Vec<_>>()).into_response()
+        JsonParts(pairs(entries, call.caller.memory())?).into_response()
     };
     Ok(indexed(revision, reply))
 }

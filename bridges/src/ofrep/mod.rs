@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use floodwall_access::Caller;
-use floodwall_api::bridging::{Authenticated, Bridge, Encoded, Json, Path, RawBody, Reply, TokenPlace};
+use floodwall_api::bridging::{Authenticated, Bridge, Encoded, Json, Path, RawBody, Reply, TokenPlace, charged};
 use floodwall_api::{Doors, Tags};
 use floodwall_model::{DocumentName, Namespace, Problem, ProblemKind, json};
 use floodwall_switches::{Address, Documents, Evaluated, Kind};
@@ -154,6 +154,6 @@ async fn evaluate_all(
     Ok(if is_held {
         (StatusCode::NOT_MODIFIED, tag).into_response()
     } else {
-        (tag, Encoded(reply.into())).into_response()
+        (tag, Encoded(charged(reply.into(), caller.memory())?)).into_response()
     })
 }

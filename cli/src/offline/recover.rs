@@ -15,7 +15,7 @@ pub(super) async fn run(options: &StoreOptions) -> Result<()> {
     let target = options.target();
     ensure!(target.inspect().await? != Found::Nothing, "there is no store there; check --data-dir or --etcd");
     let mirror = Mirror::new(target.open().await?, &mut Default::default());
-    let access = Access::new(mirror.clone(), Audit::new(mirror.clone()));
+    let access = Access::new(mirror.clone(), Audit::new(mirror.clone()), Default::default());
     super::with_mirror(mirror, vec![access.view()], async {
         let name = Name::new(&format!("recovered-{}", random_hex::<3>()))?;
         let token = NewToken { name: name.clone(), role: Role::Admin, namespace: None, expires_in: None };

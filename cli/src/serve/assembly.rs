@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use floodwall_access::{Access, Audit};
+use floodwall_access::{Access, Audit, Memory};
 use floodwall_api::cluster::{AlertSource, Cluster, peer_transport};
 use floodwall_api::{Doors, Front, Holds};
 use floodwall_dashboard::{Cookies, Rooms};
@@ -85,14 +85,14 @@ impl Assembly {
         let leader = servers.clone();
         self.task(|stop| mirror.clone().maintain(move || leader.leadership().is_some(), stop));
         self.task(|stop| audit.clone().run(servers.clone(), stop));
-        let access = Access::new(mirror.clone(), audit.clone());
+        let access = Access::new(mirror.clone(), audit.clone(), Memory::new(options.memory()));
         self.views.push(access.view());
         self.task(|stop| access.clone().run(stop));
         floodwall_api::backup::mount(&mut self.doors, mirror.store().clone(), audit.clone());
         floodwall_api::access::mount(&mut self.doors, access.clone(), audit.clone());
 
         features::clock::add(&mut self);
-        let quotas = features::quotas::add(&mut self);
+        let quotas = features::quotas::add(&mut self, options.memory());
         let ids = features::ids::add(&mut self, &options.ids);
         let registry = features::registry::add(&mut self, &quotas);
         let documents = features::documents::add(&mut self, &quotas);

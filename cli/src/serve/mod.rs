@@ -4,13 +4,13 @@ mod assembly;
 mod features;
 mod first_admin;
 mod options;
+mod resources;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use floodwall_access::{Access, Secret};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -34,10 +34,10 @@ pub(crate) async fn run_with(
     companion: impl AsyncFnOnce(Arc<Access>, String) -> Result<()>,
 ) -> Result<()> {
     options.start_logging();
-    allow_many_connections();
+    resources::allow_many_connections();
     let (port, data_dir) = (options.open_port().await?, &options.store.data_dir);
     let address = options.address(&port)?;
-    let url = address.url.clone();
+    let (url, most_connections) = (address.url.clone(), port.most_connections);
     let store = data_folder::open_store(&options.store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -63,7 +63,7 @@ pub(crate) async fn run_with(
     let mut rooms: JoinSet<()> = server.tasks.into_iter().collect();
     let mut serving = tokio::spawn(server.front.serve(port, stop_serving.clone()));
     output::line(format!("Floodwall is serving on {url}"))?;
-    tracing::info!(url, node = %server.servers.node(), store = store.id(), "serving");
+    tracing::info!(url, node = %server.servers.node(), store = store.id(), most_connections, "serving");
 
     // A server that has lost one of its tasks would go wrong in silence; its supervisor can start a new one.
     tokio::select! {
@@ -85,12 +85,4 @@ pub(crate) async fn run_with(
     stop_mirror.cancel();
     mirror.await?;
     store.close().await.context("cannot close the store")
-}
-
-/// Each client holds a connection, and the usual soft limit is 1,024.
-fn allow_many_connections() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::debug!(%cause, "cannot raise the limit on open files");
-    }
 }

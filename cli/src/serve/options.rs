@@ -17,6 +17,7 @@ use tracing_subscriber::prelude::*;
 
 use super::features::ids::IdOptions;
 use super::features::traffic::LimitOptions;
+use super::resources;
 use crate::remote::http_url;
 use crate::store_options::StoreOptions;
 
@@ -41,9 +42,12 @@ pub(crate) struct Options {
     /// Serve without TLS on an address other than loopback, where others may read the tokens.
     #[arg(long, env = "FLOODWALL_ALLOW_PLAIN_TEXT", value_parser = clap::builder::BoolishValueParser::new())]
     allow_plain_text: bool,
-    /// Close any connection past this many.
+    /// The most connections, if the limits on open files and memory allow as many.
     #[arg(long, env = "FLOODWALL_MAX_CONNECTIONS", value_name = "N", default_value = "50000")]
     max_connections: NonZeroUsize,
+    /// The memory that this server may use, in MiB [default: the least of its own, its cgroup's and the machine's].
+    #[arg(long, env = "FLOODWALL_MEMORY_MIB", value_name = "N", value_parser = clap::value_parser!(u32).range(64..))]
+    memory_mib: Option<u32>,
     /// This server's name, which should outlive restarts [default: the host name].
     #[arg(long, env = "FLOODWALL_NODE", value_name = "NAME")]
     node: Option<NodeName>,
@@ -98,7 +102,16 @@ impl Options {
                 self.listen
             ),
         };
-        Ok(Port { listener, tls, most_connections: self.max_connections.get() })
+        Ok(Port {
+            listener,
+            tls,
+            most_connections: resources::most_connections(self.max_connections.get(), self.memory()),
+        })
+    }
+
+    /// The bytes of memory that this server may use.
+    pub(super) fn memory(&self) -> usize {
+        self.memory_mib.map_or_else(resources::memory, |mib| (mib as usize).saturating_mul(1 << 20))
     }
 
     async fn bind(&self) -> Result<TcpListener> {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Format, Packed, Switch};
+use super::{Entry, Format, Packed, Switch, yaml};
 use crate::{DocumentName, Problem};
 
 /// Documents by kind and name, without their revisions. Rules and plans are checked by whoever uses them.
@@ -36,15 +36,24 @@ impl Bundle {
     /// The largest file, in bytes.
     pub const MAX_BYTES: usize = 256 << 20;
 
-    /// Reads YAML, and so JSON too. An empty file, such as a failed export leaves, is refused.
+    /// Reads YAML, and so JSON too.
     pub fn from_yaml(bytes: &[u8]) -> Result<Self, Problem> {
-        let bundle = Format::Yaml.parse::<Option<Self>>(bytes);
-        bundle.and_then(|bundle| bundle.ok_or("it is empty".into())).map_err(|reason| Problem::invalid("file", reason))
+        let mut bundle = Self::default();
+        Self::read_each(bytes, |name, entry| {
+            match entry {
+                Entry::Switch(switch) => _ = bundle.switches.insert(name, switch),
+                Entry::Rule(rule) => _ = bundle.rules.insert(name, rule),
+                Entry::Config(config) => _ = bundle.configs.insert(name, config),
+                Entry::Plan(plan) => _ = bundle.plans.insert(name, plan),
+            }
+            Ok(())
+        })?;
+        Ok(bundle)
     }
 
     /// Writes YAML. The same documents always give the same text.
     pub fn to_yaml(&self) -> String {
-        serde_saphyr::to_string(self).expect("a bundle has text keys and serialises without error")
+        yaml::write(self)
     }
 }
 

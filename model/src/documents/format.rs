@@ -67,7 +67,7 @@ impl Format {
     }
 }
 
-fn text(bytes: &[u8]) -> Result<&str, String> {
+pub(super) fn text(bytes: &[u8]) -> Result<&str, String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     str::from_utf8(bytes).map_err(|cause| located("it is not UTF-8 text", bytes, cause.valid_up_to()))
 }

@@ -1,6 +1,7 @@
 //! What the server and the SDK must agree on about switches, rules and config files.
 
 mod bundle;
+mod entries;
 mod format;
 mod packed;
 mod percent;
@@ -12,6 +13,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use self::bundle::{Bundle, ConfigFile};
+pub use self::entries::Entry;
 pub use self::format::Format;
 pub use self::packed::Packed;
 pub use self::percent::{Buckets, Percent};

@@ -17,6 +17,11 @@ impl Packed {
     pub fn unpack(&self) -> Value {
         serde_json::from_slice(&self.0).expect("it was written as JSON, and no format that we read nests deeper")
     }
+
+    /// The value as JSON text.
+    pub fn into_json(self) -> Vec<u8> {
+        self.0
+    }
 }
 
 impl From<Value> for Packed {

@@ -1,6 +1,10 @@
 //! Reads YAML at a cost in proportion to its length, which aliases would otherwise multiply.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use std::cell::Cell;
+use std::io::{self, Read};
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny};
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options};
 
@@ -14,6 +18,11 @@ const MOST_ANCHORED: usize = 1_000_000;
 /// What aliases may add to a file, however short it is.
 const SPARE_VALUES: usize = 100_000;
 const SPARE_BYTES: usize = 8 << 20;
+/// Of a file of many documents: the text from one to the next, and all that lies under anchors.
+const LONGEST_ENTRY: usize = 8 << 20;
+const MOST_ANCHORED_IN_A_LONG_FILE: usize = 100_000;
+
+pub(super) const EMPTY: &str = "it is empty";
 
 /// Whether `text` is well formed. It may hold any number of documents.
 pub(super) fn check(text: &str) -> Result<(), String> {
@@ -22,6 +31,45 @@ pub(super) fn check(text: &str) -> Result<(), String> {
 
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_saphyr::from_str_with_options(text, options(text)).map_err(explain)
+}
+
+/// Reads a file of many documents. `seed` sets `since_entry` to zero after each.
+pub(super) fn parse_long(
+    text: &str,
+    since_entry: &Cell<usize>,
+    seed: impl for<'de> DeserializeSeed<'de, Value = ()>,
+) -> Result<(), String> {
+    let mut options = options(text);
+    if let Some(budget) = &mut options.budget {
+        budget.max_reader_input_bytes = None;
+        (budget.max_anchors, budget.max_recorded_anchor_bytes) = (MOST_ANCHORED_IN_A_LONG_FILE, LONGEST_ENTRY);
+        budget.max_recorded_anchor_events = MOST_ANCHORED_IN_A_LONG_FILE;
+    }
+    let reader = Counted { rest: text.as_bytes(), since_entry };
+    let read = serde_saphyr::with_deserializer_from_reader_with_options(reader, options, |all| seed.deserialize(all));
+    if since_entry.get() > LONGEST_ENTRY {
+        return Err(format!("a document may take at most {} MiB of it, with its comments", LONGEST_ENTRY >> 20));
+    }
+    read.map_err(|error| if let Error::Eof { .. } = error.original_error() { EMPTY.into() } else { explain(error) })
+}
+
+/// Stops the parser within a value that is too long, which it would otherwise copy whole before anyone saw it.
+struct Counted<'a> {
+    rest: &'a [u8],
+    since_entry: &'a Cell<usize>,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.since_entry.get() > LONGEST_ENTRY {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.rest.read(into).inspect(|count| self.since_entry.update(|before| before + count))
+    }
+}
+
+pub(super) fn write(value: &impl Serialize) -> String {
+    serde_saphyr::to_string(value).expect("documents have text keys and serialise without error")
 }
 
 fn options(text: &str) -> Options {

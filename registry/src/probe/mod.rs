@@ -3,7 +3,6 @@
 mod reach;
 mod schedule;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use floodwall_model::{Address, Problem};
@@ -18,9 +17,16 @@ use crate::registration::check_duration;
 
 const LONGEST_PATH: usize = 1024;
 
-/// Runs one probe against the host of an address. It must dial only what [`permit_probe`] permits.
-/// The caller enforces the timeout.
-pub type Prober = Arc<dyn Fn(Address, Probe) -> BoxFuture<'static, Verdict> + Send + Sync>;
+type Probing = BoxFuture<'static, Option<Verdict>>;
+
+/// What runs probes.
+pub struct Prober {
+    /// Runs one against the host of an address. It must dial only what [`permit_probe`] permits, and its caller
+    /// enforces the timeout. There is no verdict if it fails for this server's own reasons.
+    pub run: Box<dyn Fn(Address, Probe) -> Probing + Send + Sync>,
+    /// How many may run at once. Each takes an open file.
+    pub most_at_once: usize,
+}
 
 /// How a probe talks to its instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodwall_model::{Address, Revision};
+use floodwall_model::{Address, Namespace, Revision};
 use floodwall_store::{Guard, Health, Op, Txn};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
@@ -16,7 +16,8 @@ use crate::state::Slot;
 use crate::{CheckStatus, InstancePath, Probe, Prober, Registry, Verdict};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
-const MOST_AT_ONCE: usize = 512;
+/// One turn in this many is out of any one namespace's reach, so that its slow probes cannot hold up all others.
+const SPARE_ONE_IN: usize = 5;
 
 /// What is probed, and how.
 struct Target {
@@ -54,7 +55,9 @@ struct Runner {
 }
 
 pub(crate) async fn schedule(registry: &Arc<Registry>, prober: Prober) -> Infallible {
-    let runner = Arc::new(Runner { registry: registry.clone(), prober, turns: Semaphore::new(MOST_AT_ONCE) });
+    let (all, most_of_one) = (prober.most_at_once, prober.most_at_once - prober.most_at_once / SPARE_ONE_IN);
+    let runner = Arc::new(Runner { registry: registry.clone(), prober, turns: Semaphore::new(all) });
+    let mut shares = HashMap::<Namespace, Arc<Semaphore>>::new();
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<InstancePath, Running>::new());
     let mut reviewed = None;
     loop {
@@ -83,11 +86,14 @@ pub(crate) async fn schedule(registry: &Arc<Registry>, prober: Prober) -> Infall
                 let taken_over = slot.verdict.is_some() && !earlier.contains_key(path);
                 let delay = if taken_over { probe.interval.mul_f64(fastrand::f64()) } else { Duration::ZERO };
                 let target = Arc::new(Target { path: path.clone(), address: slot.record.address.clone(), probe });
-                let task = tasks.spawn(runner.clone().run(target.clone(), delay));
+                let share =
+                    shares.entry(path.service.namespace.clone()).or_insert_with(|| Semaphore::new(most_of_one).into());
+                let task = tasks.spawn(runner.clone().run(target.clone(), share.clone(), delay));
                 running.insert(path.clone(), Running { target, written: slot.written, task });
             }
         }
         earlier.values().for_each(|ended| ended.task.abort());
+        shares.retain(|_, share| Arc::strong_count(share) > 1);
         reviewed = Some(basis);
     }
 }
@@ -99,14 +105,17 @@ fn owner(path: &InstancePath, servers: &[u64]) -> Option<u64> {
 }
 
 impl Runner {
-    async fn run(self: Arc<Self>, target: Arc<Target>, delay: Duration) {
+    async fn run(self: Arc<Self>, target: Arc<Target>, share: Arc<Semaphore>, delay: Duration) {
         let Target { address, probe, .. } = &*target;
         sleep(delay).await;
         loop {
-            let turn = self.turns.acquire().await;
-            let verdict = timeout(probe.timeout, (self.prober)(address.clone(), probe.clone())).await;
+            let turn = (share.acquire().await, self.turns.acquire().await);
+            let verdict = timeout(probe.timeout, (self.prober.run)(address.clone(), probe.clone())).await;
             drop(turn);
-            Box::pin(self.record(&target, verdict.unwrap_or_else(|_| Verdict::critical("timed out")))).await;
+            match verdict.unwrap_or_else(|_| Some(Verdict::critical("timed out"))) {
+                Some(verdict) => Box::pin(self.record(&target, verdict)).await,
+                None => _ = self.registry.metrics.skipped_probes.inc(),
+            }
             sleep(probe.interval).await;
         }
     }

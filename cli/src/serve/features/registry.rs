@@ -6,7 +6,7 @@ use floodwall_api::registry::{mount, prober};
 use floodwall_quotas::Quotas;
 use floodwall_registry::Registry;
 
-use crate::serve::Assembly;
+use crate::serve::{Assembly, resources};
 
 pub(crate) fn add(server: &mut Assembly, quotas: &Arc<Quotas>) -> Arc<Registry> {
     let (mirror, audit) = (server.mirror.clone(), server.audit.clone());
@@ -15,7 +15,7 @@ pub(crate) fn add(server: &mut Assembly, quotas: &Arc<Quotas>) -> Arc<Registry> 
     server.views.push(registry.view());
     let alerting = registry.clone();
     server.alerts.push(Box::new(move || alerting.alerts()));
-    server.task(|stop| registry.clone().run(prober(), stop));
+    server.task(|stop| registry.clone().run(prober(resources::most_probes()), stop));
     mount(&mut server.doors, registry.clone());
     registry
 }
