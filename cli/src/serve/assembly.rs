@@ -84,7 +84,8 @@ impl Assembly {
         self.task(|stop| servers.clone().run(stop));
         let leader = servers.clone();
         self.task(|stop| mirror.clone().maintain(move || leader.leadership().is_some(), stop));
-        self.task(|stop| audit.clone().run(servers.clone(), stop));
+        self.views.push(audit.view(&mut self.metrics));
+        self.task(|stop| audit.clone().run(servers.clone(), options.audit_bytes(), stop));
         let access = Access::new(mirror.clone(), audit.clone(), Memory::new(options.memory()));
         self.views.push(access.view());
         self.task(|stop| access.clone().run(stop));

@@ -48,6 +48,10 @@ pub(crate) struct Options {
     /// The memory that this server may use, in MiB [default: the least of its own, its cgroup's and the machine's].
     #[arg(long, env = "FLOODWALL_MEMORY_MIB", value_name = "N", value_parser = clap::value_parser!(u32).range(64..))]
     memory_mib: Option<u32>,
+    /// The size of the audit trail, in MiB. Give all servers the same.
+    #[arg(long, env = "FLOODWALL_AUDIT_MIB", value_name = "N", default_value = "64")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    audit_mib: u16,
     /// This server's name, which should outlive restarts [default: the host name].
     #[arg(long, env = "FLOODWALL_NODE", value_name = "NAME")]
     node: Option<NodeName>,
@@ -112,6 +116,10 @@ impl Options {
     /// The bytes of memory that this server may use.
     pub(super) fn memory(&self) -> usize {
         self.memory_mib.map_or_else(resources::memory, |mib| (mib as usize).saturating_mul(1 << 20))
+    }
+
+    pub(super) fn audit_bytes(&self) -> usize {
+        usize::from(self.audit_mib).saturating_mul(1 << 20)
     }
 
     async fn bind(&self) -> Result<TcpListener> {

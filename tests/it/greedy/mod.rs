@@ -1,5 +1,6 @@
 //! No token can use up what all share. Data and limits are scaled down together, so that these are quick.
 
+mod audit;
 mod documents;
 mod files;
 mod requests;

@@ -1,6 +1,9 @@
 //! One trail of who changed what. An entry is written in the transaction of its change, so neither
 //! exists without the other.
 
+mod index;
+mod surplus;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -8,17 +11,25 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use floodwall_fleet::Servers;
 use floodwall_model::{Name, Namespace, Problem, Revision};
-use floodwall_store::{Durability, Error, Guard, Key, Mirror, Op, Outcome, Range, Txn};
+use floodwall_store::{Durability, Error, Guard, Key, Mirror, Op, Outcome, Range, Txn, View};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::index::{Index, Position};
 use crate::{Caller, Role};
 
 const TRAIL: &str = "audit";
-const KEPT_ENTRIES: usize = 50_000;
-const TRIM_EVERY: Duration = Duration::from_secs(60);
-const SCAN_PAGE: usize = 1000;
+const LONGEST_PAGE: usize = 1000;
+/// How soon a new leader looks at a trail that nobody writes to, and a failed round is tried again.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// They share syncs, so that trimming keeps up with many writers.
+const DELETIONS_AT_ONCE: usize = 16;
+/// What a page takes for each entry, at most, as it is read and parsed.
+const BYTES_PER_ENTRY: usize = 6 * 1024;
+const USUAL_PAGE: usize = 100;
 
 /// Why someone made a change, in their own words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -134,12 +145,17 @@ pub struct AuditFilter {
     pub page: Option<String>,
 }
 
+/// The kind of thing that an action is done to.
+fn kind_of(action: &str) -> &str {
+    action.split_once('.').map_or(action, |(kind, _)| kind)
+}
+
 impl AuditFilter {
     fn matches(&self, entry: &AuditEntry) -> bool {
         let Act { action, namespace, subject, .. } = &entry.act;
         self.namespace.as_ref().is_none_or(|wanted| Some(wanted) == namespace.as_ref())
             && self.actor.as_ref().is_none_or(|wanted| *wanted == entry.actor)
-            && self.action.as_ref().is_none_or(|wanted| wanted == action || action.split('.').next() == Some(wanted))
+            && self.action.as_ref().is_none_or(|wanted| wanted == action || kind_of(action) == wanted)
             && self.subject.as_ref().is_none_or(|wanted| wanted == subject)
             && self.until.is_none_or(|until| entry.time < until)
     }
@@ -161,12 +177,19 @@ pub struct Audit {
     mirror: Mirror,
     /// Keeps apart, and in order, the entries of one microsecond.
     counter: Arc<AtomicU64>,
+    index: Arc<Index>,
 }
 
 impl Audit {
-    /// The trail in the store behind `mirror`.
+    /// The trail in the store behind `mirror`. Reading and trimming it need its [`Self::view`].
     pub fn new(mirror: Mirror) -> Self {
-        Self { mirror, counter: Arc::new(fastrand::u64(..1 << 63).into()) }
+        Self { mirror, counter: Arc::new(fastrand::u64(..1 << 63).into()), index: Arc::default() }
+    }
+
+    /// What the mirror keeps up to date. It shows the trail's size in `metrics`.
+    pub fn view(&self, metrics: &mut Registry) -> Arc<dyn View> {
+        metrics.register("audit_bytes", "The size of the audit trail", self.index.bytes.clone());
+        self.index.clone()
     }
 
     /// Commits `txn` together with an entry for each of `acts`, and logs them. Each takes one of its writes.
@@ -180,11 +203,8 @@ impl Audit {
             act,
         };
         let entries: Vec<_> = acts.into().into_iter().map(entry).collect();
-        // Keys count down, so that the newest come first: etcd loads a whole range to read it backwards.
-        let newest_first = i64::MAX.abs_diff(time.timestamp_micros());
         txn.ops.extend(entries.iter().map(|entry| {
-            let position = format!("{newest_first:016x}{:016x}", !self.counter.fetch_add(1, Ordering::Relaxed));
-            Op::put_json(Key::new(TRAIL).join(&position), entry, None)
+            Op::put_json(Position::at(time, !self.counter.fetch_add(1, Ordering::Relaxed)).key(), entry, None)
         }));
         let outcome = self.mirror.commit(txn).await?;
         if let Outcome::Written(revision) = outcome {
@@ -198,16 +218,19 @@ impl Audit {
     /// Reads the entries that match `filter` and that `caller` may see.
     pub async fn read(&self, caller: &Caller, filter: AuditFilter) -> Result<AuditPage, Problem> {
         caller.require_in(Role::Viewer, filter.namespace.as_ref().or(caller.namespace()))?;
-        let limit = filter.limit.unwrap_or(100);
-        if !(1..=SCAN_PAGE).contains(&limit) {
-            return Err(Problem::invalid("limit", format!("must be from 1 to {SCAN_PAGE}")));
+        let limit = filter.limit.unwrap_or(USUAL_PAGE);
+        if !(1..=LONGEST_PAGE).contains(&limit) {
+            return Err(Problem::invalid("limit", format!("must be from 1 to {LONGEST_PAGE}")));
         }
+        let _charge = caller.memory().charge(limit.saturating_sub(USUAL_PAGE) * BYTES_PER_ENTRY)?;
+        let (store, at_once) = (self.mirror.store(), limit.max(USUAL_PAGE) + 1);
+        // The newest come from the store, since the index may lack what another server has just written.
         let after = filter.page.as_deref().map(|position| Key::new(TRAIL).join(position));
-        let mut range = Range { after, ..Range::new(Key::new(TRAIL), limit + 1) };
-        let (mut items, mut last_position) = (Vec::new(), None);
+        let newest = store.range(&Range { after, ..Range::new(Key::new(TRAIL), at_once) }).await?;
+        let mut read_to = newest.entries.last().filter(|_| newest.more).and_then(|last| Position::of(&last.key));
+        let (mut candidates, mut items, mut last_position) = (newest.entries, Vec::new(), None);
         loop {
-            let page = self.mirror.store().range(&range).await?;
-            for stored in &page.entries {
+            for stored in &candidates {
                 let entry = AuditEntry { revision: stored.modified, ..stored.json()? };
                 if filter.since.is_some_and(|since| entry.time < since) {
                     return Ok(AuditPage { items, next: None });
@@ -220,71 +243,38 @@ impl Audit {
                     items.push(entry);
                 }
             }
-            if !page.more {
-                return Ok(AuditPage { items, next: None });
-            }
-            (range.after, range.limit) = (page.entries.last().map(|stored| stored.key.clone()), SCAN_PAGE);
+            let Some(after) = read_to else { return Ok(AuditPage { items, next: None }) };
+            let after = filter.until.map_or(after, |until| after.max(Position::at(until, 0)));
+            let older = self.index.state.read().candidates(&filter, caller.namespace(), after, at_once);
+            read_to = older.last().filter(|_| older.len() == at_once).copied();
+            let keys: Vec<_> = older.into_iter().map(Position::key).collect();
+            candidates = store.get_all(&keys).await?.into_iter().flatten().collect();
         }
     }
 
-    /// While this server leads, drops the entries beyond the newest 50,000.
-    pub async fn run(self, servers: Arc<Servers>, stop: CancellationToken) {
+    /// While this server leads, trims the trail whenever it has grown past `most_bytes`.
+    pub async fn run(self, servers: Arc<Servers>, most_bytes: usize, stop: CancellationToken) {
         let keep_trimming = async {
-            let mut trimmed_at = Revision::ZERO;
             loop {
-                sleep(TRIM_EVERY).await;
-                // Reading all keys is not worth it for a few entries more.
-                let revision = self.mirror.revision();
-                let Some(leadership) = servers.leadership().filter(|_| revision.0.abs_diff(trimmed_at.0) > 1000) else {
-                    continue;
-                };
-                match self.trim(leadership, KEPT_ENTRIES).await {
-                    Ok(()) => trimmed_at = revision,
-                    Err(cause) => tracing::warn!(%cause, "cannot trim the audit trail"),
+                drop(timeout(LOOK_EVERY, self.index.changed.notified()).await);
+                let Some(leadership) = servers.leadership() else { continue };
+                if let Err(cause) = self.trim(leadership, most_bytes).await {
+                    tracing::warn!(%cause, "cannot trim the audit trail");
+                    sleep(LOOK_EVERY).await;
                 }
             }
         };
         stop.run_until_cancelled(keep_trimming).await;
     }
 
-    async fn trim(&self, leadership: Guard, mut to_keep: usize) -> Result<(), Error> {
-        let mut range = Range { keys_only: true, ..Range::new(Key::new(TRAIL), 5 * SCAN_PAGE) };
-        loop {
-            let page = self.mirror.store().range(&range).await?;
-            let (kept, surplus) = page.entries.split_at(to_keep.min(page.entries.len()));
-            to_keep -= kept.len();
-            for entries in surplus.chunks(Txn::MAX_PARTS) {
-                let deletes: Vec<_> = entries.iter().map(|entry| Op::Delete(entry.key.clone())).collect();
-                self.mirror
-                    .commit(Txn { durability: Durability::Soon, ..Txn::new([leadership.clone()], deletes) })
-                    .await?;
-            }
-            if !page.more {
-                return Ok(());
-            }
-            range.after = page.entries.last().map(|entry| entry.key.clone());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use floodwall_store::{Feed, Store};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn trimming_keeps_the_newest_entries() {
-        let folder = tempfile::tempdir().unwrap();
-        let mirror = Mirror::new(Store::embedded(folder.path()).await.unwrap(), &mut Default::default());
-        tokio::spawn(Feed::load(mirror.clone(), Vec::new()).await.unwrap().run(CancellationToken::new()));
-        let (audit, caller) = (Audit::new(mirror), Caller::system());
-        for batch in 0..3 {
-            let acts: Vec<_> = (0..100).map(|n| Act::new("switch.put", None, &(batch * 100 + n).to_string())).collect();
-            audit.commit(&caller, acts, Txn::default()).await.unwrap();
-        }
-        audit.trim(Guard::absent(Key::new("none")), 3).await.unwrap();
-        let left = audit.read(&caller, AuditFilter::default()).await.unwrap().items;
-        assert_eq!(left.iter().map(|entry| &*entry.act.subject).collect::<Vec<_>>(), ["299", "298", "297"]);
+    async fn trim(&self, leadership: Guard, most_bytes: usize) -> Result<(), Error> {
+        let surplus = self.index.state.read().surplus(most_bytes);
+        let delete = |from: usize| {
+            let some = surplus[from..].iter().take(Txn::MAX_PARTS);
+            let deletes: Vec<_> = some.map(|position| Op::Delete(position.key())).collect();
+            self.mirror.commit(Txn { durability: Durability::Soon, ..Txn::new([leadership.clone()], deletes) })
+        };
+        let deletions = stream::iter((0..surplus.len()).step_by(Txn::MAX_PARTS)).map(delete);
+        deletions.buffer_unordered(DELETIONS_AT_ONCE).try_for_each(async |_| Ok(())).await
     }
 }
