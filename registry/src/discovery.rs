@@ -1,19 +1,26 @@
 //! Reading services, and waiting for them to change.
 
-use bytes::Bytes;
-use floodwall_access::{Caller, Role};
+use floodwall_access::{Buffer, Buffered, Caller, Role};
 use floodwall_model::{InstanceFilter, Namespace, Problem, Revision};
 
-use crate::state::{Asked, Effect, Encoded};
+use crate::state::{Asked, Effect};
 use crate::watch::Inbox;
-use crate::{Listing, Registry, ServiceList, ServicePath};
+use crate::{Listed, Registry, ServiceList, ServicePath};
+
+/// A service's instances in ID order. Each is copied only when it is reached, since together they may be large.
+pub type Instances<'a> = &'a mut dyn Iterator<Item = Listed>;
 
 impl Registry {
-    /// A service's instances. An unknown service has none.
-    pub fn instances(&self, caller: &Caller, path: &ServicePath, filter: &InstanceFilter) -> Result<Listing, Problem> {
+    /// What `read` makes of a service's revision and instances. An unknown service has none.
+    pub fn instances<T>(
+        &self,
+        caller: &Caller,
+        path: &ServicePath,
+        filter: &InstanceFilter,
+        read: impl FnOnce(Revision, Instances<'_>) -> T,
+    ) -> Result<T, Problem> {
         caller.require(Role::Viewer, &path.namespace)?;
-        let state = self.catalog.state.read();
-        Ok(state.read(path, |service| Listing { revision: service.revision, instances: service.list(filter) }))
+        Ok(self.catalog.state.read().read(path, |service| read(service.revision, &mut service.list(filter))))
     }
 
     /// [`Self::instances`] through `encode`, with the revision. The bytes are kept under the name `format` until
@@ -27,18 +34,16 @@ impl Registry {
         filter: &InstanceFilter,
         seen: Option<Revision>,
         format: &str,
-        encode: impl FnOnce(Listing) -> Bytes,
-    ) -> Result<(Revision, Bytes), Problem> {
+        encode: impl FnOnce(Revision, Instances<'_>, &mut Buffer) -> Result<(), Problem>,
+    ) -> Result<(Revision, Buffered), Problem> {
         caller.require(Role::Viewer, &path.namespace)?;
         filter.check()?;
-        Ok(self.catalog.state.read().read(path, |service| {
+        self.catalog.state.read().read(path, |service| {
             let revision = service.revision.max(seen.unwrap_or_default());
-            let encode = || {
-                let bytes = encode(Listing { revision, instances: service.list(filter) });
-                Encoded { bytes, effect: Effect::TakesAway }
-            };
-            (revision, service.replies.get_or_encode(Asked { format, filter, span: (None, revision) }, encode).bytes)
-        }))
+            let encode = |reply: &mut _| encode(revision, &mut service.list(filter), reply).map(|()| Effect::TakesAway);
+            let asked = Asked { format, filter, span: (None, revision) };
+            Ok((revision, service.replies.get_or_encode(asked, caller.memory(), encode)?.bytes))
+        })
     }
 
     /// Completes once the service has changed after `after`. It shows nothing, so it takes no caller.

@@ -25,6 +25,7 @@ mod tests;
 mod watch;
 
 pub use callers::{Callers, Confirmations, ServiceCaller};
+pub use discovery::Instances;
 pub use heartbeat::Beat;
 pub use listing::{Check, Listed, Listing, ServiceList, ServiceSummary, Update};
 pub use path::{InstancePath, ServicePath};

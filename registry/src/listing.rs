@@ -1,5 +1,7 @@
 //! What reads of the registry return.
 
+use std::sync::Arc;
+
 use floodwall_model::{Instance, InstanceId, Name, Revision, ServiceName};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -47,7 +49,7 @@ pub struct Listing {
 }
 
 /// What takes a watcher from one revision of a service to a later one.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Update {
     /// The later one.
     pub revision: Revision,
@@ -76,8 +78,9 @@ pub struct ServiceSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// The tags of all its instances, each once.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub tags: Arc<[String]>,
 }
 
 /// The services of a namespace that have instances.

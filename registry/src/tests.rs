@@ -66,7 +66,9 @@ impl Room {
     }
 
     fn listed(&self) -> Vec<Listed> {
-        self.registry.instances(&self.caller, &path("shop", "-").service, &InstanceFilter::default()).unwrap().instances
+        self.registry
+            .instances(&self.caller, &path("shop", "-").service, &InstanceFilter::default(), |_, all| all.collect())
+            .unwrap()
     }
 
     fn status(&self) -> Option<CheckStatus> {
@@ -223,9 +225,10 @@ async fn a_hold_on_its_namespace_changes_what_a_lone_suspect_shows() {
         room.registry.register(&room.caller, &path(service, "a"), plain(), None).await.unwrap();
     }
     sleep(12 * SECOND).await;
-    let before = room.registry.instances(&room.caller, &shop, &InstanceFilter::default()).unwrap();
-    assert!(!before.instances[0].presumed_alive);
-    room.registry.service_changed(&shop, before.revision).await;
+    let before =
+        room.registry.instances(&room.caller, &shop, &InstanceFilter::default(), |revision, _| revision).unwrap();
+    assert!(!room.listed()[0].presumed_alive);
+    room.registry.service_changed(&shop, before).await;
     assert!(room.listed()[0].presumed_alive);
 }
 

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use floodwall_access::Caller;
+use floodwall_access::{Buffer, Caller};
 use floodwall_model::{Namespace, Problem, Revision};
-use floodwall_proto::Outgoing;
 use floodwall_proto::v1::registry_server::Registry;
 use floodwall_proto::v1::{
     AwaitCallersRequest, AwaitCallersResponse, DeregisterRequest, DeregisterResponse, DiscoverRequest,
@@ -12,13 +11,13 @@ use floodwall_proto::v1::{
     RegisterRequest, RegisterResponse, ReleaseHoldRequest, ReleaseHoldResponse, ServiceUpdate, SteerRequest,
     SteerResponse, WatchServicesRequest,
 };
-use floodwall_registry::{Claim, Listing, Steering};
+use floodwall_registry::{Claim, Instances, Steering};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Door, watch, wire};
-use crate::grpc::{Replies, Reply, streaming, unary};
+use crate::grpc::{Replies, Reply, streaming_parts, unary, unary_parts};
 
 const MOST_BEATS: usize = 10_000;
 /// On etcd each renewal is a round trip.
@@ -29,6 +28,14 @@ impl Door {
         let path = wire::instance(namespace, &beat.service, &beat.id)?;
         self.registry.heartbeat(caller, &path, wire::text(&beat.session)).await.map(wire::outcome)
     }
+}
+
+/// Protobuf messages in a row read as one.
+fn encode_instances(revision: Revision, instances: Instances<'_>, reply: &mut Buffer) -> Result<(), Problem> {
+    for listed in instances {
+        reply.push(DiscoverResponse { revision: 0, instances: vec![listed.instance.into()] }.encode_to_vec())?;
+    }
+    reply.push(DiscoverResponse { revision: revision.0, instances: Vec::new() }.encode_to_vec())
 }
 
 #[tonic::async_trait]
@@ -67,17 +74,15 @@ impl Registry for Door {
     }
 
     async fn discover(&self, request: Request<DiscoverRequest>) -> Reply<DiscoverResponse> {
-        unary(request, |caller, request| async move {
+        unary_parts(request, |caller, request| {
             let service = wire::service(&request.namespace, &request.service)?;
             let filter = request.filter.unwrap_or_default().try_into()?;
-            let encode = |Listing { revision, instances }| {
-                let instances = instances.into_iter().map(|listed| listed.instance.into()).collect();
-                DiscoverResponse { revision: revision.0, instances }.encode_to_vec().into()
-            };
-            let (_, reply) = self.registry.encoded_instances(&caller, &service, &filter, None, "protobuf", encode)?;
-            Ok(Outgoing::<DiscoverResponse>::Encoded(reply))
+            Ok(self
+                .registry
+                .encoded_instances(&caller, &service, &filter, None, "protobuf", encode_instances)?
+                .1
+                .into())
         })
-        .await
     }
 
     type WatchStream = Replies<ServiceUpdate>;
@@ -86,7 +91,8 @@ impl Registry for Door {
         &self,
         request: Request<Streaming<WatchServicesRequest>>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        streaming(&self.holds, request, |caller, requests| watch::open(self.registry.clone(), caller, requests)).await
+        streaming_parts(&self.holds, request, |caller, requests| watch::open(self.registry.clone(), caller, requests))
+            .await
     }
 
     async fn await_callers(&self, request: Request<AwaitCallersRequest>) -> Reply<AwaitCallersResponse> {

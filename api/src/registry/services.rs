@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use floodwall_access::{Reason, Role};
+use floodwall_access::{Buffer, Reason, Role};
 use floodwall_model::{InstanceFilter, Name, Namespace, Problem, Revision, ServiceName};
-use floodwall_registry::{Callers, Confirmations, Listing, ServiceList, ServicePath};
+use floodwall_registry::{Callers, Confirmations, Instances, Listing, ServiceList, ServicePath};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Door;
-use crate::rest::{Authenticated, Encoded, InNamespace, Json, Path, Query, Reply};
+use crate::rest::{Authenticated, InNamespace, Json, JsonParts, Path, Query, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Door>> {
     OpenApiRouter::new()
@@ -57,11 +57,13 @@ async fn list_services(
     State(door): State<Arc<Door>>,
     Authenticated(caller): Authenticated,
     Query(ListQuery { namespace, after, wait }): Query<ListQuery>,
-) -> Reply<Json<ServiceList>> {
+) -> Reply<JsonParts> {
     caller.require(Role::Viewer, &namespace)?;
     door.holds.long_poll(&caller, after, wait, |after| door.registry.services_changed(&namespace, after)).await?;
     let list = door.registry.services(&caller, &namespace)?;
-    Ok(Json(ServiceList { revision: list.revision.max(after.unwrap_or_default()), ..list }))
+    Ok(JsonParts(
+        caller.memory().json(&ServiceList { revision: list.revision.max(after.unwrap_or_default()), ..list })?,
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -94,6 +96,15 @@ fn pairs(text: Option<&str>) -> Result<BTreeMap<String, String>, Problem> {
     text.into_iter().flat_map(|text| text.split(',')).map(pair).collect()
 }
 
+/// A [`Listing`].
+fn encode_listing(revision: Revision, instances: Instances<'_>, reply: &mut Buffer) -> Result<(), Problem> {
+    reply.push(format!(r#"{{"revision":{revision},"instances":["#))?;
+    for listed in instances {
+        reply.item(&listed)?;
+    }
+    reply.push("]}")
+}
+
 /// Lists a service's instances. An unknown service has none.
 #[utoipa::path(get, path = "/services/{service}", tag = "registry", params(OfService, ServiceQuery), responses((status = 200, body = Listing)))]
 async fn get_service(
@@ -101,13 +112,12 @@ async fn get_service(
     Authenticated(caller): Authenticated,
     Path(path): Path<OfService>,
     Query(ServiceQuery { namespace, zone, metadata, include_isolated, after, wait }): Query<ServiceQuery>,
-) -> Reply<Encoded> {
+) -> Reply<JsonParts> {
     caller.require(Role::Viewer, &namespace)?;
     let service = path.within(namespace);
     let filter = InstanceFilter { zone, metadata: pairs(metadata.as_deref())?, include_isolated };
     door.holds.long_poll(&caller, after, wait, |after| door.registry.service_changed(&service, after)).await?;
-    let encode = |listing| serde_json::to_vec(&listing).expect("a listing serialises without error").into();
-    Ok(Encoded(door.registry.encoded_instances(&caller, &service, &filter, after, "json", encode)?.1))
+    Ok(JsonParts(door.registry.encoded_instances(&caller, &service, &filter, after, "json", encode_listing)?.1))
 }
 
 /// Lists the connected clients that call a service.

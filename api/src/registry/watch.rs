@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use floodwall_access::Caller;
 use floodwall_model::{Namespace, Problem, Revision, ServiceName};
-use floodwall_proto::Outgoing;
 use floodwall_proto::v1::{ServiceSubscription, ServiceUpdate, WatchServicesRequest};
 use floodwall_registry::{Push, Registry, Update, Watcher};
 use futures_util::{Stream, StreamExt, stream};
 use prost::Message;
-use tonic::{Status, Streaming};
+use tonic::Streaming;
+
+use crate::grpc::unreadable;
+use crate::parts::Parts;
 
 pub(super) async fn open(
     registry: Arc<Registry>,
     caller: Caller,
     requests: Streaming<WatchServicesRequest>,
-) -> Result<impl Stream<Item = Result<Outgoing<ServiceUpdate>, Problem>>, Problem> {
+) -> Result<impl Stream<Item = Result<Parts, Problem>>, Problem> {
     // A client that has no more to say, as grpcurl soon has, may still listen.
     let mut requests = requests.fuse();
     let mut first = requests.next().await.transpose().map_err(unreadable)?.unwrap_or_default();
@@ -28,14 +29,10 @@ pub(super) async fn open(
         loop {
             tokio::select! {
                 Some(request) = requests.next() => Box::pin(obey(watcher, request.map_err(unreadable)?)).await?,
-                push = watcher.next("protobuf update", encode) => return Ok(Some((address(push), both))),
+                push = watcher.next("protobuf update", encode) => return Ok(Some((address(push?), both))),
             }
         }
     }))
-}
-
-fn unreadable(status: Status) -> Problem {
-    Problem::invalid("request", status.message())
 }
 
 async fn obey(watcher: &mut Watcher, request: WatchServicesRequest) -> Result<(), Problem> {
@@ -48,17 +45,13 @@ async fn obey(watcher: &mut Watcher, request: WatchServicesRequest) -> Result<()
     Ok(())
 }
 
-fn encode(Update { revision, snapshot, instances, removed }: Update) -> Bytes {
+fn encode(Update { revision, snapshot, instances, removed }: Update) -> Vec<u8> {
     let instances = instances.into_iter().map(Into::into).collect();
     let removed = removed.iter().map(ToString::to_string).collect();
-    ServiceUpdate { revision: revision.0, snapshot, instances, removed, ..Default::default() }.encode_to_vec().into()
+    ServiceUpdate { revision: revision.0, snapshot, instances, removed, ..Default::default() }.encode_to_vec()
 }
 
 /// Two protobuf messages in a row read as one, so the shared part need not be encoded again.
-fn address(Push { subscription, update, confirm }: Push) -> Outgoing<ServiceUpdate> {
-    let own = ServiceUpdate { subscription, confirm, ..Default::default() };
-    let mut bytes = Vec::with_capacity(own.encoded_len() + update.len());
-    own.encode_raw(&mut bytes);
-    bytes.extend_from_slice(&update);
-    Outgoing::Encoded(bytes.into())
+fn address(Push { subscription, update, confirm }: Push) -> Parts {
+    Parts::from(update).after(&ServiceUpdate { subscription, confirm, ..Default::default() }.encode_to_vec())
 }

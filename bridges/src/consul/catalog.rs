@@ -1,16 +1,18 @@
 //! Reads of services and their health.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use floodwall_api::bridging::{Encoded, Json, Path, Reply};
+use floodwall_access::Buffer;
+use floodwall_api::bridging::{Json, JsonParts, Path, Reply};
 use floodwall_model::{InstanceFilter, Problem, ProblemKind, Revision, ServiceName, json};
-use floodwall_registry::{CheckStatus, Listing, ServicePath};
+use floodwall_registry::{CheckStatus, Instances, ServicePath};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::agent::Id;
 use super::call::{Call, indexed};
@@ -44,51 +46,36 @@ enum Shape {
     Catalog,
 }
 
-fn encode<T: Serialize>(items: impl Iterator<Item = T>) -> bytes::Bytes {
-    serde_json::to_vec(&items.collect::<Vec<_>>()).expect("the shapes serialise without error").into()
-}
-
 async fn service(State(consul): Rooms, call: Call, name: ServiceName, shape: Shape) -> Reply<Response> {
     let path = ServicePath { namespace: call.namespace.clone(), name };
     let (passing, tags) = (call.flag("passing")?, call.all("tag").filter(|tag| !tag.is_empty()).collect::<Vec<_>>());
     call.block(&consul.holds, |after| consul.registry.service_changed(&path, after)).await?;
 
-    let encode = |listing: Listing| {
-        let all = listing.instances.iter().map(|listed| Shown { service: &path.name, listed });
-        let wanted = all.filter(|shown| {
-            let has = |tag: &str| shown.listed.instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag));
-            (!passing || shown.status() == CheckStatus::Passing) && tags.iter().all(|tag| has(tag))
-        });
-        match shape {
-            Shape::Health => encode(wanted.map(Shown::health)),
-            Shape::Checks => encode(wanted.filter_map(Shown::check)),
-            Shape::Catalog => encode(wanted.map(Shown::catalog_entry)),
+    let encode = |_, instances: Instances<'_>, reply: &mut Buffer| {
+        reply.push("[")?;
+        for listed in instances {
+            let shown = Shown { service: &path.name, listed: &listed };
+            let has = |tag: &str| listed.instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag));
+            if (!passing || shown.status() == CheckStatus::Passing) && tags.iter().all(|tag| has(tag)) {
+                match shape {
+                    Shape::Health => reply.item(&shown.health())?,
+                    Shape::Checks => shown.check().iter().try_for_each(|check| reply.item(check))?,
+                    Shape::Catalog => reply.item(&shown.catalog_entry())?,
+                }
+            }
         }
+        reply.push("]")
     };
     let (format, filter) = (format!("consul {shape:?} {passing} {tags:?}"), InstanceFilter::default());
     let (revision, reply) = consul.registry.encoded_instances(&call.caller, &path, &filter, None, &format, encode)?;
-    Ok(indexed(revision, Encoded(reply)))
+    Ok(indexed(revision, JsonParts(reply)))
 }
 
 async fn services(State(consul): Rooms, call: Call) -> Reply<Response> {
     consul.block_on_any_service(&call).await?;
     let list = consul.registry.services(&call.caller, &call.namespace)?;
     let tags: BTreeMap<_, _> = list.items.into_iter().map(|service| (service.name, service.tags)).collect();
-    Ok(indexed(list.revision, Json(tags)))
-}
-
-/// Every instance of a namespace.
-struct Everything {
-    /// No later than any of the listings, so that a client that blocks on it misses nothing.
-    revision: Revision,
-    services: Vec<(ServiceName, Listing)>,
-}
-
-impl Everything {
-    fn shown(&self) -> impl Iterator<Item = Shown<'_>> {
-        let services = self.services.iter();
-        services.flat_map(|(service, listing)| listing.instances.iter().map(|listed| Shown { service, listed }))
-    }
+    Ok(indexed(list.revision, JsonParts(call.caller.memory().json(&tags)?)))
 }
 
 impl Consul {
@@ -96,13 +83,39 @@ impl Consul {
         call.block(&self.holds, |after| self.registry.services_changed(&call.namespace, after)).await
     }
 
-    fn everything(&self, Call { caller, namespace, .. }: &Call) -> Result<Everything, Problem> {
-        let list = self.registry.services(caller, namespace)?;
-        let services = list.items.into_iter().map(|service| {
+    /// A reply between `brackets`, to which `add` may add each instance of a namespace. Its revision is no later than
+    /// any of them, so that a client that blocks on it misses nothing.
+    fn everything(
+        &self,
+        Call { caller, namespace, .. }: &Call,
+        brackets: [&str; 2],
+        mut add: impl FnMut(Shown<'_>, &mut Buffer) -> Result<(), Problem>,
+    ) -> Result<(Revision, JsonParts), Problem> {
+        let (list, mut reply) = (self.registry.services(caller, namespace)?, caller.memory().buffer());
+        reply.push(brackets[0])?;
+        for service in list.items {
             let path = ServicePath { namespace: namespace.clone(), name: service.name };
-            self.registry.instances(caller, &path, &InstanceFilter::default()).map(|listing| (path.name, listing))
-        });
-        Ok(Everything { revision: list.revision, services: services.collect::<Result<_, _>>()? })
+            self.registry.instances(caller, &path, &InstanceFilter::default(), |_, mut all| {
+                (&mut all).try_for_each(|listed| add(Shown { service: &path.name, listed: &listed }, &mut reply))
+            })??;
+        }
+        reply.push(brackets[1])?;
+        Ok((list.revision, JsonParts(reply.finish())))
+    }
+}
+
+/// The keys of a JSON object. Two services may each have an instance of one ID, and then the first is shown.
+#[derive(Default)]
+struct Members(HashSet<u128>);
+
+impl Members {
+    fn add(&mut self, key: &str, value: &impl Serialize, reply: &mut Buffer) -> Result<(), Problem> {
+        if !self.0.insert(xxh3_128(key.as_bytes())) {
+            return Ok(());
+        }
+        reply.item(&key)?;
+        reply.push(":")?;
+        reply.json(value)
     }
 }
 
@@ -115,29 +128,31 @@ async fn checks_in_state(State(consul): Rooms, call: Call, Path(InState { state 
     let wanted: Option<CheckStatus> =
         (state != "any").then(|| json::read(serde_json::Value::from(state), "state")).transpose()?;
     consul.block_on_any_service(&call).await?;
-    let everything = consul.everything(&call)?;
-    let checks = everything.shown().filter_map(Shown::check).filter(|check| wanted.is_none_or(|it| it == check.status));
-    Ok(indexed(everything.revision, Encoded(encode(checks))))
+    let (revision, checks) = consul.everything(&call, ["[", "]"], |shown, reply| {
+        let check = shown.check().filter(|check| wanted.is_none_or(|it| it == check.status));
+        check.iter().try_for_each(|check| reply.item(check))
+    })?;
+    Ok(indexed(revision, checks))
 }
 
-async fn agent_services(State(consul): Rooms, call: Call) -> Reply<Response> {
-    let everything = consul.everything(&call)?;
-    let by_id: BTreeMap<_, _> = everything.shown().map(|shown| (&shown.listed.instance.id, shown.service())).collect();
-    Ok(Json(by_id).into_response())
+async fn agent_services(State(consul): Rooms, call: Call) -> Reply<JsonParts> {
+    let mut by_id = Members::default();
+    Ok(consul
+        .everything(&call, ["{", "}"], |shown, reply| by_id.add(&shown.listed.instance.id, &shown.service(), reply))?
+        .1)
 }
 
 async fn agent_service(State(consul): Rooms, call: Call, Path(Id { id }): Path<Id>) -> Reply<Response> {
     let path = consul.instance(&call, &id).await?;
     let filter = InstanceFilter { include_isolated: true, ..InstanceFilter::default() };
-    let listing = consul.registry.instances(&call.caller, &path.service, &filter)?;
-    let listed = listing.instances.iter().find(|listed| listed.instance.id == path.id);
+    let find = |_, mut all: Instances<'_>| (&mut all).find(|listed| listed.instance.id == path.id);
+    let listed = consul.registry.instances(&call.caller, &path.service, &filter, find)?;
     let listed = listed.ok_or_else(|| Problem::new(ProblemKind::NotFound, "it has just been deregistered"))?;
-    Ok(Json(Shown { service: &path.service.name, listed }.service()).into_response())
+    Ok(Json(Shown { service: &path.service.name, listed: &listed }.service()).into_response())
 }
 
-async fn agent_checks(State(consul): Rooms, call: Call) -> Reply<Response> {
-    let everything = consul.everything(&call)?;
-    let by_id: BTreeMap<_, _> =
-        everything.shown().filter_map(Shown::check).map(|check| (check.id.clone(), check)).collect();
-    Ok(Json(by_id).into_response())
+async fn agent_checks(State(consul): Rooms, call: Call) -> Reply<JsonParts> {
+    let mut by_id = Members::default();
+    let add = |shown: Shown<'_>, reply: &mut _| shown.check().iter().try_for_each(|it| by_id.add(&it.id, it, reply));
+    Ok(consul.everything(&call, ["{", "}"], add)?.1)
 }

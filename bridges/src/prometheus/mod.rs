@@ -7,7 +7,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
 use floodwall_api::Doors;
-use floodwall_api::bridging::{Authenticated, Bridge, Json, Reply};
+use floodwall_api::bridging::{Authenticated, Bridge, JsonParts, Reply};
 use floodwall_model::{Address, Instance, InstanceFilter, InstanceState, Problem, ServiceName};
 use floodwall_registry::{Registry, ServicePath};
 use http::Uri;
@@ -66,7 +66,7 @@ async fn targets(
     State(registry): State<Arc<Registry>>,
     Authenticated(caller): Authenticated,
     uri: Uri,
-) -> Reply<Json<Vec<Group>>> {
+) -> Reply<JsonParts> {
     let (mut named, mut services) = (None, BTreeSet::new());
     for (field, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
         match &*field {
@@ -80,11 +80,15 @@ async fn targets(
     if services.is_empty() {
         services.extend(registry.services(&caller, &namespace)?.items.into_iter().map(|service| service.name));
     }
-    let (filter, mut groups) = (InstanceFilter { include_isolated: true, ..InstanceFilter::default() }, Vec::new());
+    let filter = InstanceFilter { include_isolated: true, ..InstanceFilter::default() };
+    let mut groups = caller.memory().buffer();
+    groups.push("[")?;
     for name in services {
         let service = ServicePath { namespace: namespace.clone(), name };
-        let listed = registry.instances(&caller, &service, &filter)?.instances;
-        groups.extend(listed.into_iter().map(|listed| Group::of(&service, listed.instance)));
+        registry.instances(&caller, &service, &filter, |_, mut all| {
+            (&mut all).try_for_each(|listed| groups.item(&Group::of(&service, listed.instance)))
+        })??;
     }
-    Ok(Json(groups))
+    groups.push("]")?;
+    Ok(JsonParts(groups.finish()))
 }

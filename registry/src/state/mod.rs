@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::indexes::Alias;
 use self::indexes::Indexes;
-pub(crate) use self::replies::{Asked, Effect, Encoded, Replies};
+pub(crate) use self::replies::{Asked, Effect, Encoded, Replies, filter_bytes};
 pub(crate) use self::service::Service;
 pub(crate) use self::slot::{Alive, Slot};
 use crate::path::{self, Part};

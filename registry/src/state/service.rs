@@ -1,9 +1,9 @@
 //! One service in memory, and how it differs from its earlier revisions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use floodwall_model::{InstanceFilter, InstanceId, Revision, ServiceName};
+use floodwall_model::{Instance, InstanceFilter, InstanceId, Revision, ServiceName};
 use tokio::time::Instant;
 
 use super::{Replies, Slot};
@@ -17,7 +17,7 @@ const FEWEST_REMOVALS_KEPT: usize = 64;
 /// What it takes a walk over all instances to know.
 struct Totals {
     suspects: usize,
-    tags: Vec<String>,
+    tags: Arc<[String]>,
 }
 
 #[derive(Default)]
@@ -77,11 +77,11 @@ impl Service {
         self.settings.get(id).map(|(settings, _)| *settings).unwrap_or_default()
     }
 
-    pub(crate) fn list(&self, filter: &InstanceFilter) -> Vec<Listed> {
+    pub(crate) fn list(&self, filter: &InstanceFilter) -> impl Iterator<Item = Listed> {
         // A hold is stored a third of a TTL after the silence, and the service must not look empty meanwhile.
         let is_held = self.hold.is_some() || too_many(self.lapsing.len(), self.slots.len());
-        let all = self.slots.iter().map(|(id, slot)| slot.listed(id, self.settings_of(id), is_held));
-        all.filter(|listed| filter.matches(&listed.instance)).collect()
+        let all = self.slots.iter().map(move |(id, slot)| slot.listed(id, self.settings_of(id), is_held));
+        all.filter(|listed| filter.matches(&listed.instance))
     }
 
     /// `revision`, if the changes since then are known.
@@ -89,23 +89,27 @@ impl Service {
         (revision >= self.horizon && revision != Revision::ZERO).then_some(revision)
     }
 
-    /// The changes since a resumable revision, or else a snapshot.
-    pub(crate) fn update(&self, since: Option<Revision>, filter: &InstanceFilter) -> Update {
+    /// The changes since a resumable revision, or else a snapshot. Its instances go to `add`, one at a time.
+    pub(crate) fn update<E>(
+        &self,
+        since: Option<Revision>,
+        filter: &InstanceFilter,
+        mut add: impl FnMut(Instance) -> Result<(), E>,
+    ) -> Result<Update, E> {
         let held = since.unwrap_or_default();
         let removals = self.removals.iter().rev().take_while(|(at, _)| since.is_some_and(|since| *at > since));
         let mut removed: BTreeSet<_> = removals.map(|(_, id)| id).collect();
-        let mut instances = Vec::new();
         for (id, slot) in self.slots.iter().filter(|(_, slot)| slot.changed > held) {
             let instance = slot.instance(id, self.settings_of(id));
             if filter.matches(&instance) {
                 removed.remove(id);
-                instances.push(instance);
+                add(instance)?;
             } else if slot.created <= held {
                 removed.insert(id);
             }
         }
         let removed = removed.into_iter().cloned().collect();
-        Update { revision: self.revision.max(held), snapshot: since.is_none(), instances, removed }
+        Ok(Update { revision: self.revision.max(held), snapshot: since.is_none(), instances: Vec::new(), removed })
     }
 
     /// How many suspects the eviction guard holds.

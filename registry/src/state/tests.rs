@@ -45,8 +45,14 @@ fn updates_from_any_revision_add_up_to_the_listing() {
         let path = shop().instance(random.u8(..12).to_string().parse().unwrap());
         state.apply(revision, &any_event(&mut random, &path, revision), Instant::now());
         for (_, filter, cursor, held) in watchers.iter_mut().filter(|watcher| random.u32(..watcher.0) == 0) {
-            let (update, listed) =
-                state.read(&shop(), |it| (it.update(it.resumable(*cursor), filter), it.list(filter)));
+            let (update, listed) = state.read(&shop(), |it| {
+                let mut instances = Vec::new();
+                let Ok(update) = it.update(it.resumable(*cursor), filter, |one| {
+                    instances.push(one);
+                    Ok::<_, std::convert::Infallible>(())
+                });
+                (crate::Update { instances, ..update }, Vec::from_iter(it.list(filter)))
+            });
             snapshots += usize::from(update.snapshot && *cursor != Revision::ZERO);
             held.retain(|id, _| !update.snapshot && !update.removed.contains(id));
             held.extend(update.instances.into_iter().map(|instance| (instance.id.clone(), instance)));

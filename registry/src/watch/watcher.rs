@@ -3,23 +3,26 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use floodwall_access::{Caller, Role};
-use floodwall_model::{ClientInfo, InstanceFilter, Namespace, Problem, ProblemKind, Revision, ServiceName};
+use floodwall_access::{Account, Buffer, Buffered, Caller, Charge, Pool, Role};
+use floodwall_model::{ClientInfo, Instance, InstanceFilter, Namespace, Problem, ProblemKind, Revision, ServiceName};
 
 use super::followers::{Following, Inbox};
-use crate::state::{Asked, Effect, Encoded, Service};
+use crate::state::{Asked, Effect, Encoded, Service, filter_bytes};
 use crate::{Registry, ServicePath, Update};
 
 const MOST_PER_WATCHER: usize = 10_000;
-const MOST_PER_SERVER: usize = 1_000_000;
+/// What a subscription takes beside its name and its filter.
+const SUBSCRIPTION_BYTES: usize = 512;
+
+/// Encodes an update. Several in a row must read as one, since a large one is encoded an instance at a time.
+type Encode = fn(Update) -> Vec<u8>;
 
 /// An update for one subscription.
 pub struct Push {
     /// The ID that the client gave the subscription.
     pub subscription: u64,
     /// The encoded [`Update`], shared with all who need the same one.
-    pub update: Bytes,
+    pub update: Buffered,
     /// Whether the client must answer with [`Watcher::confirm`].
     pub confirm: bool,
 }
@@ -32,11 +35,13 @@ struct Subscription {
     answered: bool,
     /// The latest update that awaits confirmation.
     owed: Option<Revision>,
+    _charge: Charge,
 }
 
 /// Follows any number of services in one namespace, until it is dropped.
 pub struct Watcher {
     registry: Arc<Registry>,
+    account: Account,
     namespace: Namespace,
     inbox: Arc<Inbox>,
     subscriptions: HashMap<u64, Subscription>,
@@ -54,7 +59,14 @@ impl Registry {
     ) -> Result<Watcher, Problem> {
         caller.require(Role::Viewer, &namespace)?;
         let (subscriptions, round) = Default::default();
-        Ok(Watcher { registry: self.clone(), namespace, inbox: Inbox::new(client), subscriptions, round })
+        Ok(Watcher {
+            registry: self.clone(),
+            account: caller.memory().clone(),
+            namespace,
+            inbox: Inbox::new(client),
+            subscriptions,
+            round,
+        })
     }
 }
 
@@ -69,14 +81,15 @@ impl Watcher {
     ) -> Result<(), Problem> {
         filter.check()?;
         let followers = &self.registry.catalog.followers;
-        let full = self.subscriptions.len() >= MOST_PER_WATCHER || followers.count() >= MOST_PER_SERVER;
-        if full && !self.subscriptions.contains_key(&id) {
-            let detail = format!("a watch holds at most {MOST_PER_WATCHER} subscriptions, a server {MOST_PER_SERVER}");
+        if self.subscriptions.len() >= MOST_PER_WATCHER && !self.subscriptions.contains_key(&id) {
+            let detail = format!("a watch holds at most {MOST_PER_WATCHER} subscriptions");
             return Err(Problem::new(ProblemKind::Exhausted, detail));
         }
+        let _charge = self.account.reserve(Pool::Calls, SUBSCRIPTION_BYTES + 2 * name.len() + filter_bytes(&filter))?;
         self.registry.mirror.reach(after).await?;
         let following = followers.add(ServicePath { namespace: self.namespace.clone(), name }, self.inbox.clone(), id);
-        self.subscriptions.insert(id, Subscription { following, filter, cursor: after, answered: false, owed: None });
+        self.subscriptions
+            .insert(id, Subscription { following, filter, cursor: after, answered: false, owed: None, _charge });
         self.inbox.put(id);
         Ok(())
     }
@@ -95,17 +108,17 @@ impl Watcher {
     }
 
     /// Waits for the next update. `format` must tell this `encode` from all others. Safe to cancel.
-    pub async fn next(&mut self, format: &str, encode: fn(Update) -> Bytes) -> Push {
+    pub async fn next(&mut self, format: &str, encode: Encode) -> Result<Push, Problem> {
         loop {
             while let Some(id) = self.round.pop_first() {
                 let Some(subscription) = self.subscriptions.get_mut(&id) else { continue };
                 let state = self.registry.catalog.state.read();
                 let path = &subscription.following.service;
-                let news = state.read(path, |service| subscription.news(service, format, encode));
+                let news = state.read(path, |service| subscription.news(service, &self.account, format, encode))?;
                 drop(state);
                 if let Some((update, confirm)) = news.and_then(|news| subscription.advance(news)) {
                     self.registry.metrics.pushes.inc();
-                    return Push { subscription: id, update, confirm: confirm && self.inbox.is_callers() };
+                    return Ok(Push { subscription: id, update, confirm: confirm && self.inbox.is_callers() });
                 }
             }
             self.round = self.inbox.take().await;
@@ -114,21 +127,32 @@ impl Watcher {
 }
 
 impl Subscription {
-    fn news(&self, service: &Service, format: &str, encode: fn(Update) -> Bytes) -> Option<(Revision, Encoded)> {
+    fn news(
+        &self,
+        service: &Service,
+        account: &Account,
+        format: &str,
+        encode: Encode,
+    ) -> Result<Option<(Revision, Encoded)>, Problem> {
         if self.answered && service.revision <= self.cursor {
-            return None;
+            return Ok(None);
         }
         let (since, revision) = (service.resumable(self.cursor), service.revision.max(self.cursor));
-        let encode = || {
-            let update = service.update(since, &self.filter);
-            Encoded { effect: effect_of(&update), bytes: encode(update) }
+        let encode = |reply: &mut Buffer| {
+            let mut effect = Effect::Nothing;
+            let rest = service.update(since, &self.filter, |instance| {
+                effect = effect.max(effect_of(&instance));
+                reply.push(encode(Update { instances: vec![instance], ..Update::default() }))
+            })?;
+            let takes_away = rest.snapshot || !rest.removed.is_empty();
+            reply.push(encode(rest)).map(|()| if takes_away { Effect::TakesAway } else { effect })
         };
         let asked = Asked { format, filter: &self.filter, span: (since, revision) };
-        Some((revision, service.replies.get_or_encode(asked, encode)))
+        Ok(Some((revision, service.replies.get_or_encode(asked, account, encode)?)))
     }
 
     /// Returns what to send, if anything, and whether it must be confirmed.
-    fn advance(&mut self, (revision, Encoded { bytes, effect }): (Revision, Encoded)) -> Option<(Bytes, bool)> {
+    fn advance(&mut self, (revision, Encoded { bytes, effect }): (Revision, Encoded)) -> Option<(Buffered, bool)> {
         // A client that resumes may not yet have acted on what its last server told it.
         let first = !std::mem::replace(&mut self.answered, true);
         let confirm = first || effect == Effect::TakesAway;
@@ -142,13 +166,6 @@ impl Subscription {
     }
 }
 
-fn effect_of(update: &Update) -> Effect {
-    let stops_calls = update.instances.iter().any(|instance| instance.isolated || instance.weight == 0);
-    if update.snapshot || !update.removed.is_empty() || stops_calls {
-        Effect::TakesAway
-    } else if update.instances.is_empty() {
-        Effect::Nothing
-    } else {
-        Effect::Adds
-    }
+fn effect_of(instance: &Instance) -> Effect {
+    if instance.isolated || instance.weight == 0 { Effect::TakesAway } else { Effect::Adds }
 }

@@ -4,6 +4,7 @@ mod audit;
 mod documents;
 mod files;
 mod requests;
+mod services;
 
 use floodwall_harness::{Backing, Launch, Rest, Server, eventually};
 use serde_json::json;

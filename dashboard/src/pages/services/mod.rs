@@ -58,7 +58,19 @@ async fn list(visit: Visit) -> Result<Page, Problem> {
         .lead(lead))
 }
 
-fn instance_row(visit: &Visit, service: &str, Listed { instance, registered_weight, check, .. }: Listed) -> Row {
+/// An instance with the start of its metadata and tags in their place, since all of those may be large.
+fn shortened(mut listed: Listed) -> (Listed, String) {
+    let metadata =
+        std::mem::take(&mut listed.instance.metadata).into_iter().map(|(key, value)| format!("{key}={value}"));
+    let about = metadata.chain(std::mem::take(&mut listed.instance.tags)).collect::<Vec<_>>().join(" · ");
+    (listed, about[..about.floor_char_boundary(300)].to_owned())
+}
+
+fn instance_row(
+    visit: &Visit,
+    service: &str,
+    (Listed { instance, registered_weight, check, .. }, about): (Listed, String),
+) -> Row {
     let state = match instance.state {
         InstanceState::Up => badge(Tone::Good, "up"),
         InstanceState::Suspect if instance.failing => badge(Tone::Bad, "failing"),
@@ -69,9 +81,6 @@ fn instance_row(visit: &Visit, service: &str, Listed { instance, registered_weig
         instance.isolated.then(|| badge(Tone::Info, "isolated")),
         check.and_then(|check| check.note).map(subline)
     ];
-    let metadata = instance.metadata.iter().map(|(key, value)| format!("{key}={value}"));
-    let mut about = metadata.chain(instance.tags.iter().cloned()).collect::<Vec<_>>().join(" · ");
-    about.truncate(about.floor_char_boundary(300));
     let url = |path| visit.url_of(path, service).with("id", &instance.id);
     let isolation = match instance.isolated {
         true => visit.may_edit().then(|| crate::ui::Form::button(url("/instance/resume"), "Resume")).into(),
@@ -98,12 +107,13 @@ async fn show(visit: Visit) -> Result<Page, Problem> {
     ];
     let (path, everyone) =
         (service_path(&visit)?, InstanceFilter { include_isolated: true, ..InstanceFilter::default() });
-    let mut instances = visit.registry.instances(&visit.caller, &path, &everyone)?.instances;
-    let up = instances.iter().filter(|listed| listed.instance.state == InstanceState::Up).count();
+    let mut instances: Vec<_> =
+        visit.registry.instances(&visit.caller, &path, &everyone, |_, all| all.map(shortened).collect())?;
+    let up = instances.iter().filter(|(listed, _)| listed.instance.state == InstanceState::Up).count();
     let lead = format!("{} of {} up.", count(up), counted(instances.len(), "instance"));
     let hold = if up < instances.len() { hold(&visit, &path)? } else { None };
-    instances.sort_by_key(|listed| listed.instance.state == InstanceState::Up);
-    let paged = Paged::new(&visit, "instances", instances, |Listed { instance, .. }, search| {
+    instances.sort_by_key(|(listed, _)| listed.instance.state == InstanceState::Up);
+    let paged = Paged::new(&visit, "instances", instances, |(Listed { instance, .. }, _), search| {
         search.finds(&instance.id)
             || search.finds(&instance.address.to_string())
             || instance.zone.as_ref().is_some_and(|zone| search.finds(zone))
