@@ -43,7 +43,8 @@ from_conda() {
 # Builds the etcd release that tests/etcd/go.mod names. Debian's and conda-forge's are out of support.
 build_etcd() {
     [ "$tools/bin/etcdutl" -nt tests/etcd/go.sum ] && return
-    from_conda go go || { echo "Please put go, or micromamba, on PATH: etcd is built with it." >&2; exit 1; }
+    # Any Go from 1.21 on fetches the release of Go that it needs.
+    from_conda go go || from_apt go golang-go
     CGO_ENABLED=0 go build -C tests/etcd -o "$tools/bin/etcd" go.etcd.io/etcd/server/v3
     CGO_ENABLED=0 go build -C tests/etcd -o "$tools/bin/etcdutl" go.etcd.io/etcd/etcdutl/v3
     touch "$tools/bin/etcdutl"
