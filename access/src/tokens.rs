@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use floodwall_model::{Name, Namespace, Problem, ProblemKind};
+use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock};
 use floodwall_store::{Guard, Key, Op, Outcome, Txn};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ fn token_key(name: &str) -> Key {
 }
 
 fn put(NewToken { name, role, namespace, expires_in }: NewToken, secret: &Secret, previous: Option<Hashed>) -> Op {
-    let (key, created) = (token_key(&name), Utc::now());
+    let (key, created) = (token_key(&name), clock::now());
     let current = Hashed { hash: Hash::of(secret.reveal()), expires: expires_in.map(|life| created + life) };
     Op::put_json(key, &TokenRecord { name, role, namespace, created, current, previous }, None)
 }
@@ -77,7 +77,7 @@ impl Access {
     /// Makes `secret` the admin token of a new store. Returns false if it has had one before.
     pub async fn create_first_admin(&self, secret: &Secret) -> Result<bool, Problem> {
         let token = NewToken { name: Name::new(FIRST_ADMIN)?, role: Role::Admin, namespace: None, expires_in: None };
-        let ops = [put(token, secret, None), Op::put_json(Key::new(SET_UP), &Utc::now(), None)];
+        let ops = [put(token, secret, None), Op::put_json(Key::new(SET_UP), &clock::now(), None)];
         let txn = Txn::new([Guard::absent(Key::new(SET_UP))], ops);
         let outcome = self.audit.commit(&Caller::system(), [Act::new("token.create", None, FIRST_ADMIN)], txn).await?;
         if let Outcome::Refused(_) = outcome {
@@ -142,7 +142,7 @@ impl Access {
             let (TokenRecord { role, namespace, created, current, .. }, unchanged) = managed(known, caller, name)?;
             let expires_in = current.expires.and_then(|end| (end - *created).to_std().ok());
             let token = NewToken { name: name.clone(), role: *role, namespace: namespace.clone(), expires_in };
-            let grace_ends = Utc::now() + grace;
+            let grace_ends = clock::now() + grace;
             let previous = Hashed {
                 hash: current.hash,
                 expires: Some(current.expires.map_or(grace_ends, |end| end.min(grace_ends))),

@@ -46,7 +46,8 @@ impl Tally {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
     }
 
-    pub(crate) fn total(&self) -> u64 {
+    /// The bytes of all.
+    pub fn total(&self) -> u64 {
         self.total
     }
 

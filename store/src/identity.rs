@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
-use floodwall_model::{Revision, random_hex};
+use floodwall_model::{Revision, clock, random_hex};
 use serde::{Deserialize, Serialize};
 
 use crate::contract::Backend;
@@ -38,12 +38,12 @@ pub struct Restored {
 
 impl Restored {
     pub(crate) fn now(unannounced: bool) -> Self {
-        Self { time: Utc::now(), unannounced }
+        Self { time: clock::now(), unannounced }
     }
 
     /// Whether operators have yet to hear of it: it was not their command, and is under a day old.
     pub fn is_news(&self) -> bool {
-        self.unannounced && (Utc::now() - self.time).num_days() < 1
+        self.unannounced && (clock::now() - self.time).num_days() < 1
     }
 
     /// What to write to a store that is found to have gone back.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use floodwall_access::{Act, Caller, Reason, Role};
-use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_model::{Problem, ProblemKind, Revision, clock};
 use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use tokio::sync::{Mutex, MutexGuard};
@@ -231,7 +231,7 @@ impl Documents {
         let _turn = self.turns.take(address).await?;
         let mut may_lag = self.mirror.store().is_shared();
         for _ in 0..MOST_TRIES {
-            let mut batch = Batch { now: Utc::now(), caller, reason, steps: Vec::new() };
+            let mut batch = Batch { now: clock::now(), caller, reason, steps: Vec::new() };
             let decided = decide(&mut batch, &self.current(address));
             match decided.and_then(|answer| batch.check_room(&self.shelves.state.read()).map(|()| answer)) {
                 Ok(answer) if !batch.steps.is_empty() => {

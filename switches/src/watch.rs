@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use chrono::Utc;
 use floodwall_access::{Caller, Charge, Pool, Role};
 use floodwall_model::documents::MAX_FOLLOWED_CONFIGS;
-use floodwall_model::{ClientInfo, DocumentName, Namespace, Problem, ProblemKind, Revision};
+use floodwall_model::{ClientInfo, DocumentName, Namespace, Problem, ProblemKind, Revision, clock};
 
 use crate::bells::Bell;
 use crate::content::shortened;
@@ -65,7 +64,7 @@ impl Documents {
         let is_trusted = caller.role() >= Role::Service;
         let session = client.map(|client| Session {
             client,
-            since: Utc::now(),
+            since: clock::now(),
             gets_broadcast,
             is_trusted,
             reported: Default::default(),
@@ -175,7 +174,7 @@ impl Watch {
     pub fn note_read(&self, read: SwitchRead) {
         let Some(session) = self.session.as_ref().filter(|session| session.is_trusted) else { return };
         session.reported.lock().add_read(&read);
-        self.room.sightings.add(&self.namespace, read, Utc::now());
+        self.room.sightings.add(&self.namespace, read, clock::now());
     }
 
     /// The client has finished `total` calls since it last said, of which `failed` failed.

@@ -14,6 +14,7 @@ on_both_stores!(
     a_namespace_at_its_quota_is_refused_and_the_others_are_served,
     history_and_tickets_count_and_give_their_bytes_back,
     all_namespaces_together_stay_under_the_total,
+    saved_counts_stay_within_the_quota_and_are_saved_once_there_is_room,
 );
 
 async fn put_config(rest: &Rest, path: &str, kibibytes: usize) -> Reply {
@@ -119,6 +120,30 @@ async fn all_namespaces_together_stay_under_the_total(backing: Backing) {
     assert!(put_config(admin, "x?namespace=c", 100).await.problem(429).to_string().contains("all namespaces together"));
     put_config(admin, "x?namespace=small", 100).await.ok();
     assert!(has_alert(&server, "store_full").await);
+}
+
+async fn saved_counts_stay_within_the_quota_and_are_saved_once_there_is_room(backing: Backing) {
+    let mut server = start(&backing).await;
+    let admin = server.admin.clone();
+    admin.put("/quotas/default", json!({"limit": "16KiB"})).await.ok();
+    let rule = json!({"kind": "rate", "resource": "sms", "limit": 1, "per": "1d", "per_key": true});
+    admin.put("/rules/sms", rule).await.ok();
+    eventually("the rule has an owner", async || admin.get("/limits").await.text().contains("\"sms\"")).await;
+    let check = async |user: u32| admin.post("/check", json!({"resource": "sms", "key": format!("{user:0200}")})).await;
+    let saved = async || quota_of(&server, "default").await["counters"].as_u64().unwrap();
+    check(0).await.ok();
+    eventually("the first count is saved", async || saved().await > 0).await;
+    for user in 1..200 {
+        check(user).await.ok();
+    }
+    eventually("a save is refused", async || admin.metric("floodwall_quota_refusals_total").await > 0.0).await;
+    assert!(saved().await < 18 << 10 && check(199).await.status == 429);
+
+    admin.put("/quotas/default", json!({"limit": "default"})).await.ok();
+    eventually("all counts are saved", async || saved().await > 200 * 200).await;
+    server.restart().await;
+    eventually("the rule has an owner", async || admin.get("/limits").await.text().contains("\"sms\"")).await;
+    assert_eq!(check(199).await.status, 429);
 }
 
 #[tokio::test]

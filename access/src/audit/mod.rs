@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use floodwall_fleet::Servers;
-use floodwall_model::{Name, Namespace, Problem, Revision};
+use floodwall_model::{Name, Namespace, Problem, Revision, clock};
 use floodwall_store::{Durability, Error, Guard, Key, Mirror, Op, Outcome, Range, Txn, View};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prometheus_client::registry::Registry;
@@ -194,7 +194,7 @@ impl Audit {
 
     /// Commits `txn` together with an entry for each of `acts`, and logs them. Each takes one of its writes.
     pub async fn commit(&self, caller: &Caller, acts: impl Into<Vec<Act>>, mut txn: Txn) -> Result<Outcome, Error> {
-        let (time, actor, request_id) = (Utc::now(), caller.name(), caller.request_id());
+        let (time, actor, request_id) = (clock::now(), caller.name(), caller.request_id());
         let entry = |act| AuditEntry {
             revision: Revision::ZERO,
             time,

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use floodwall_guard::fleet::Succession;
 use floodwall_guard::rule::{Kind, Rate};
-use floodwall_model::{Problem, ProblemKind};
+use floodwall_model::{Namespace, Problem, ProblemKind};
+use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::log::Save;
+use super::log::{Log, Save};
 use super::ownership::Owned;
 use super::saved::{marker_key, put_marker, segment_key};
 use super::set::RuleSet;
@@ -18,6 +19,9 @@ use super::set::RuleSet;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// The most that one transaction holds, and about the most that is written in a second.
 const MOST_BYTES: usize = 1 << 20;
+
+/// The writes to make, and why any rule's are left out.
+type Planned = (Vec<Op>, Result<(), Problem>);
 
 impl RuleSet {
     pub(super) async fn keep_saving(&self) -> ! {
@@ -28,13 +32,13 @@ impl RuleSet {
                 self.ticked.notified().await;
                 continue;
             };
-            let ops = self.next_writes(&owned, std::mem::take(&mut has_failed)).await;
-            if ops.is_empty() {
+            let (ops, admitted) = self.next_writes(&owned, std::mem::take(&mut has_failed)).await;
+            if ops.is_empty() && admitted.is_ok() {
                 drop(owned);
                 self.ticked.notified().await;
                 continue;
             }
-            let saved = self.write(&owned, ops, SAVE_EVERY).await;
+            let saved = self.write(&owned, ops, SAVE_EVERY).await.and(admitted);
             has_failed = saved.inspect_err(|cause| tracing::debug!(%cause, "cannot save the quotas")).is_err();
             sleep(SAVE_EVERY).await;
         }
@@ -42,9 +46,9 @@ impl RuleSet {
 
     pub(super) async fn hand_over(&self, owned: &Owned) -> Result<(), Problem> {
         let save_all = async || {
-            let mut ops = self.changed_counts(owned, |_| true, true).await;
-            ops.push(put_marker(&self.namespace, true));
-            self.write(owned, ops, Duration::ZERO).await
+            let (mut ops, admitted) = self.changed_counts(owned, |_| true, true).await;
+            ops.extend(admitted.is_ok().then(|| put_marker(&self.namespace, true)));
+            self.write(owned, ops, Duration::ZERO).await.and(admitted)
         };
         match save_all().await {
             // The last regular save may have been under way.
@@ -53,43 +57,49 @@ impl RuleSet {
         }
     }
 
-    async fn next_writes(&self, owned: &Owned, all: bool) -> Vec<Op> {
-        let mut ops = self.changed_counts(owned, Rate::is_quota, all).await;
+    async fn next_writes(&self, owned: &Owned, all: bool) -> Planned {
+        let (mut ops, admitted) = self.changed_counts(owned, Rate::is_quota, all).await;
         if self.counted().is_empty() {
             ops.extend([Op::Delete(marker_key(&self.namespace)), self.subject.disown()]);
         } else if self.context.saved.succession(&self.namespace) != Succession::Takeover {
             ops.insert(0, put_marker(&self.namespace, false));
         }
-        ops
+        (ops, admitted)
     }
 
     /// The writes that leave logs for just the rules that `are_saved`. Unless `all`, only used keys are compared.
-    async fn changed_counts(&self, owned: &Owned, are_saved: fn(&Rate) -> bool, all: bool) -> Vec<Op> {
+    async fn changed_counts(&self, owned: &Owned, are_saved: fn(&Rate) -> bool, all: bool) -> Planned {
         let (rules, namespace, pool) = (self.counted(), self.namespace.clone(), Arc::clone(&owned.pool));
         let (mut logs, now) = (self.context.saved.logs(&namespace), self.context.unix_millis());
         let is_saved = move |kind: &Kind| matches!(kind, Kind::Rate(rate) if are_saved(rate));
         if logs.is_empty() && !rules.values().any(|rule| is_saved(rule.kind())) {
-            return Vec::new();
+            return (Vec::new(), Ok(()));
         }
         let planning = spawn_blocking(move || {
-            let mut ops = Vec::new();
-            let mut add = |rule: &str, Save { puts, deletes }| {
-                let key = |id| segment_key(&namespace, rule, id);
-                ops.extend(puts.into_iter().map(|(id, value)| Op::Put {
-                    key: key(id),
-                    value: value.into(),
-                    lease: None,
-                }));
-                ops.extend(deletes.into_iter().map(|id| Op::Delete(key(id))));
-            };
+            let mut saves = Vec::new();
             for (name, _) in rules.iter().filter(|(_, rule)| is_saved(rule.kind())) {
-                let changes = pool.take_changes(name, all);
-                add(name, logs.remove(name).unwrap_or_default().lock().plan(changes, now));
+                let (changes, log) = (pool.take_changes(name, all), logs.remove(name).unwrap_or_default());
+                let save = log.lock().plan(changes, now);
+                saves.push(writes_of(&namespace, name, &log.lock(), save));
             }
-            logs.iter().for_each(|(name, log)| add(name, log.lock().plan_removal()));
-            ops
+            for (name, log) in &logs {
+                let log = log.lock();
+                saves.push(writes_of(&namespace, name, &log, log.plan_removal()));
+            }
+            saves
         });
-        planning.await.expect("planning a save does not panic")
+        let (mut ops, mut admissions, mut admitted) = (Vec::new(), Vec::new(), Ok(()));
+        for (of_rule, write) in planning.await.expect("planning a save does not panic") {
+            let quotas = &self.context.around.storage_quotas;
+            match (write.adds > 0).then(|| quotas.admit(&self.namespace, write)).transpose() {
+                Ok(admission) => {
+                    admissions.extend(admission);
+                    ops.extend(of_rule);
+                }
+                Err(refusal) => admitted = Err(refusal),
+            }
+        }
+        (ops, admitted)
     }
 
     /// Writes `ops` in order, with a `pause` after each half of [`MOST_BYTES`].
@@ -112,6 +122,17 @@ impl RuleSet {
         }
         Ok(())
     }
+}
+
+fn writes_of(namespace: &Namespace, rule: &str, log: &Log, Save { puts, deletes }: Save) -> (Vec<Op>, Write) {
+    let (key, removes) =
+        (|id| segment_key(namespace, rule, id), deletes.iter().map(|id| log.size_of(*id) as u64).sum());
+    let mut ops =
+        Vec::from_iter(puts.into_iter().map(|(id, it)| Op::Put { key: key(id), value: it.into(), lease: None }));
+    let adds = ops.iter().map(|op| size(op) as u64).sum();
+    ops.extend(deletes.into_iter().map(|id| Op::Delete(key(id))));
+    // Urgent, so that a namespace which is full of other things still keeps its limits through a crash.
+    (ops, Write { adds, removes, is_urgent: true })
 }
 
 fn size(op: &Op) -> usize {

@@ -21,6 +21,7 @@ use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Peers, Servers, Statistics};
 use floodwall_guard::{Clock, Quota};
 use floodwall_model::{Namespace, Problem, Revision, clock};
+use floodwall_quotas::{Category, Quotas};
 use floodwall_store::{Mirror, View};
 use floodwall_switches::Documents;
 use parking_lot::{Mutex, RwLock};
@@ -44,6 +45,8 @@ const TICK: Duration = Duration::from_millis(200);
 pub struct Surroundings {
     /// Where quotas are saved.
     pub mirror: Mirror,
+    /// How much each namespace may save.
+    pub storage_quotas: Arc<Quotas>,
     /// Who owns what.
     pub servers: Arc<Servers>,
     /// The way to the owners.
@@ -91,6 +94,7 @@ impl Limits {
             metrics: Metrics::new(metrics),
             sets: RwLock::default(),
         };
+        context.around.storage_quotas.count(Category::Counters, context.saved.clone());
         let (tasks, stop) = Default::default();
         let limits = Arc::new(Self { context: context.into(), tasks, stop });
         limits.answer_members();
@@ -101,11 +105,6 @@ impl Limits {
     /// The saved quotas, for the mirror to keep.
     pub fn view(&self) -> Arc<dyn View> {
         self.context.saved.clone()
-    }
-
-    /// What the saved counts of `namespace`, or else of all, take of the store, with their keys.
-    pub fn saved_bytes(&self, namespace: Option<&Namespace>) -> usize {
-        self.context.saved.bytes(namespace)
     }
 
     /// Says whether a call may go ahead, and counts it. Under a leaky bucket it returns when the call's turn has come.
@@ -143,7 +142,7 @@ impl Limits {
             if roster.replace(version) != Some(version) {
                 self.all_sets().iter().for_each(|set| set.wake(Wake::Event));
             }
-            self.context.metrics.saved_bytes.set(self.saved_bytes(None) as i64);
+            self.context.metrics.saved_bytes.set(self.context.saved.bytes() as i64);
             if let Some(cause) = std::iter::from_fn(|| self.tasks.lock().try_join_next()).find_map(Result::err) {
                 return tracing::error!(%cause, "a rule set has stopped");
             }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use floodwall_guard::fleet::Succession;
 use floodwall_model::{Namespace, Revision};
+use floodwall_quotas::{Metered, Tally};
 use floodwall_store::{Entry, Error, Event, Key, Op, Snapshot, View};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,6 @@ struct OfNamespace {
     logs: Logs,
     /// The rules whose logs have changed since this server's shares last took note.
     unread: BTreeSet<String>,
-    bytes: usize,
 }
 
 #[derive(Default)]
@@ -47,7 +47,8 @@ struct State {
     namespaces: HashMap<Namespace, OfNamespace>,
     /// Those that have appeared since [`Saved::take_new_namespaces`].
     new: BTreeSet<Namespace>,
-    bytes: usize,
+    /// What the counts take of the store, with their keys.
+    tally: Tally,
 }
 
 pub(super) fn segment_key(namespace: &Namespace, rule: &str, SegmentId { generation, number }: SegmentId) -> Key {
@@ -72,10 +73,8 @@ pub(super) fn put_marker(namespace: &Namespace, handed_over: bool) -> Op {
 }
 
 impl Saved {
-    /// What the counts of `namespace`, or else of all, take of the store, with their keys.
-    pub(super) fn bytes(&self, namespace: Option<&Namespace>) -> usize {
-        let state = self.0.lock();
-        namespace.map_or(state.bytes, |namespace| state.namespaces.get(namespace).map_or(0, |saved| saved.bytes))
+    pub(super) fn bytes(&self) -> u64 {
+        self.0.lock().tally.total()
     }
 
     pub(super) fn take_new_namespaces(&self) -> BTreeSet<Namespace> {
@@ -115,9 +114,8 @@ impl State {
             OfNamespace::default()
         });
         if let Some((rule, id)) = segment_of(key) {
-            self.bytes -= saved.bytes;
-            saved.set_segment(rule, id, entry);
-            self.bytes += saved.bytes;
+            let (before, after) = saved.set_segment(rule, id, entry);
+            self.tally.change(&namespace, before as u64, after as u64);
         } else if *key == marker_key(&namespace) {
             saved.marker = entry.map(|it| it.json().unwrap_or_default());
         }
@@ -129,21 +127,28 @@ impl State {
 }
 
 impl OfNamespace {
-    fn set_segment(&mut self, rule: String, id: SegmentId, entry: Option<&Entry>) {
+    /// Returns the log's size before and after.
+    fn set_segment(&mut self, rule: String, id: SegmentId, entry: Option<&Entry>) -> (usize, usize) {
         let log = self.logs.entry(rule.clone()).or_default().clone();
         let mut log = log.lock();
-        self.bytes -= log.bytes();
+        let before = log.bytes();
         match entry {
             Some(Entry { key, value, .. }) => log.put(id, value, key.as_str().len() + value.len()),
             None => log.delete(id),
         }
-        self.bytes += log.bytes();
         if log.bytes() > 0 {
             self.unread.insert(rule);
         } else {
             self.logs.remove(&rule);
             self.unread.remove(&rule);
         }
+        (before, log.bytes())
+    }
+}
+
+impl Metered for Saved {
+    fn read(&self, reader: &mut dyn FnMut(&Tally)) {
+        reader(&self.0.lock().tally);
     }
 }
 

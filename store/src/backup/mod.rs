@@ -8,7 +8,7 @@ mod restore;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use floodwall_model::Revision;
+use floodwall_model::{Revision, clock};
 use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -51,7 +51,7 @@ impl Store {
         let snapshot = self.snapshot().await?;
         let (store_id, revision) = (self.id().to_owned(), snapshot.revision());
         let mut header = Vec::new();
-        append(&mut header, &BackupHeader { floodwall_backup: FORMAT_VERSION, store_id, revision, time: Utc::now() });
+        append(&mut header, &BackupHeader { floodwall_backup: FORMAT_VERSION, store_id, revision, time: clock::now() });
         let start = (snapshot, Scan::new(Key::new("")), Sha256::new_with_prefix(&header));
         Ok(stream::iter([Ok(header.into())]).chain(stream::try_unfold(Some(start), next_chunk)))
     }

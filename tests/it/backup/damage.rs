@@ -14,6 +14,8 @@ use crate::{BINARY, launch, on_store, start};
 
 const CONFIG: &str = "pool_size = 20 # a value that is easy to find";
 
+type Damage = fn(&Path);
+
 async fn stocked() -> Server {
     let server = start(&Backing::Embedded).await;
     Reply::to(server.admin.request(Method::PUT, "/configs/pool").body(CONFIG)).await.ok();
@@ -41,7 +43,7 @@ fn assert_says(refusal: &str, words: &[&str]) {
 
 #[tokio::test]
 async fn a_damaged_data_file_is_refused_at_every_start_with_the_way_out() {
-    let damages: [(fn(&Path), &str); 5] = [
+    let damages: [(Damage, &str); 5] = [
         (|file| flip(file, r#""total":100"#), "is damaged"),
         (|file| flip(file, CONFIG), "is damaged"),
         (|file| cut(file, |_| 0), "it is empty"),
@@ -86,7 +88,7 @@ async fn damage_under_a_running_server_is_not_served_or_backed_up() {
 
 #[tokio::test]
 async fn a_journal_that_is_lost_in_a_crash_is_refused_until_the_loss_is_accepted() {
-    let damages: [(fn(&Path), &str); 4] = [
+    let damages: [(Damage, &str); 4] = [
         (|file| fs::remove_file(file).unwrap(), "store.journal is missing"),
         (|file| cut(file, |length| length / 2), "store.journal is cut short"),
         (|file| cut(file, |_| 0), "store.journal is cut short"),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use floodwall_fleet::Statistics;
 use floodwall_limits::{Limits, Surroundings, Traffic};
+use floodwall_quotas::Quotas;
 use floodwall_switches::Documents;
 
 use crate::serve::Assembly;
@@ -18,10 +19,16 @@ pub(crate) struct LimitOptions {
     owner_wait: Duration,
 }
 
-pub(crate) fn add(server: &mut Assembly, documents: &Arc<Documents>, options: &LimitOptions) -> (Arc<Limits>, Traffic) {
+pub(crate) fn add(
+    server: &mut Assembly,
+    documents: &Arc<Documents>,
+    quotas: &Arc<Quotas>,
+    options: &LimitOptions,
+) -> (Arc<Limits>, Traffic) {
     let statistics = Statistics::new(server.peers.clone(), &mut server.metrics);
     let around = Surroundings {
         mirror: server.mirror.clone(),
+        storage_quotas: quotas.clone(),
         servers: server.servers.clone(),
         peers: server.peers.clone(),
         documents: documents.clone(),

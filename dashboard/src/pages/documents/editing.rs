@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::Utc;
-use floodwall_model::{Problem, ProblemKind, Revision};
+use floodwall_model::{Problem, ProblemKind, Revision, clock};
 use floodwall_switches::{Document, Expect, Kind, Rollout, WriteOptions};
 
 use super::titled;
@@ -111,7 +110,7 @@ pub(in crate::pages) fn written(visit: &Visit, before: &Document, after: &Docume
         false => visit.any_kind_url("/document/delete", address),
     };
     // Undoing must not turn a timed change into a lasting one.
-    let left = before.describe().revert_at.map(|at| format!("{}s", (at - Utc::now()).num_seconds().max(1)));
+    let left = before.describe().revert_at.map(|at| format!("{}s", (at - clock::now()).num_seconds().max(1)));
     let timer = if left.is_some() && after.describe().revert_at.is_none() { " Its timer is cancelled." } else { "" };
     let undo = Form::button(back.with("revert_after", left.unwrap_or_default()), "Undo")
         .hidden("revision", after.live.revision);

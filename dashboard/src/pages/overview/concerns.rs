@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use chrono::{TimeDelta, Utc};
+use chrono::TimeDelta;
 use floodwall_fleet::Overview;
-use floodwall_model::{Alert, Problem};
+use floodwall_model::{Alert, Problem, clock};
 use floodwall_registry::ServiceSummary;
 use floodwall_switches::{ClientState, Kind, Percent};
 
@@ -101,7 +101,7 @@ fn suspects(visit: &Visit, services: &[ServiceSummary]) -> Vec<Concern> {
 }
 
 async fn lagging(visit: &Visit) -> Result<Vec<Concern>, Problem> {
-    let (mut concerns, settled) = (Vec::new(), Utc::now() - CONFIRM_WITHIN);
+    let (mut concerns, settled) = (Vec::new(), clock::now() - CONFIRM_WITHIN);
     for kind in [Kind::Switch, Kind::Rule, Kind::Config] {
         let mut latest = visit.all_documents(kind)?;
         if latest.len() > LATEST_PROVED {

@@ -5,7 +5,7 @@ mod hurting;
 
 use floodwall_access::AuditFilter;
 use floodwall_fleet::{Figures, Overview};
-use floodwall_model::Problem;
+use floodwall_model::{Problem, clock};
 use floodwall_registry::ServiceSummary;
 
 use super::audit::change;
@@ -70,7 +70,7 @@ fn headlines(now: &Overview, services: &[ServiceSummary]) -> Element {
 async fn recent_changes(visit: &Visit) -> Option<Card> {
     let filter = AuditFilter {
         namespace: Some(visit.namespace.clone()),
-        since: Some(chrono::Utc::now() - RECENT),
+        since: Some(clock::now() - RECENT),
         limit: Some(CHANGES_SHOWN),
         ..AuditFilter::default()
     };

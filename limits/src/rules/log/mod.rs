@@ -128,6 +128,10 @@ impl Log {
         self.0.values().map(|generation| generation.bytes).sum()
     }
 
+    pub(super) fn size_of(&self, id: SegmentId) -> usize {
+        self.0.get(&id.generation).and_then(|generation| generation.sizes.get(&id.number)).copied().unwrap_or(0)
+    }
+
     /// The counts that are in use.
     pub(super) fn usage(&self, now: u64) -> Vec<Usage> {
         self.in_use(now).cloned().collect()
