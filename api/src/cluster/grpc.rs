@@ -1,20 +1,24 @@
 //! The stream that each client keeps open, and the questions of other servers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use floodwall_access::Role;
 use floodwall_model::Namespace;
 use floodwall_proto::v1::fleet_server::{Fleet, FleetServer};
 use floodwall_proto::v1::peer_server::{Peer, PeerServer};
 use floodwall_proto::v1::{AttendRequest, PeerAnswer, PeerQuestion, ServerStatus};
-use floodwall_store::Health;
+use floodwall_store::{Health, Mirror};
 use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
 use super::Cluster;
 use crate::grpc::{self, Replies, Reply};
 use crate::{Doors, Holds};
+
+const CHECK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) fn mount(doors: &mut Doors, cluster: Arc<Cluster>) {
     let handlers = Arc::new(Handlers { cluster, holds: doors.holds() });
@@ -37,11 +41,18 @@ impl Fleet for Handlers {
             let namespace = Namespace::or_default(&request.namespace)?;
             caller.require(Role::Viewer, &namespace)?;
             let attendance = cluster.clients.attend(namespace, request.client.unwrap_or_default().try_into()?)?;
-            cluster.mirror.check_signed_revision(&request.signed_revision).await?;
+            let (mirror, signed) = (cluster.mirror.clone(), request.signed_revision);
+            // A server that lacks its store still takes clients, and checks their word when the store is back.
+            let unchecked = (!is_checked(&mirror, &signed).await).then_some(async move {
+                while !is_checked(&mirror, &signed).await {
+                    sleep(CHECK_AGAIN_AFTER).await;
+                }
+            });
             let changes = stream::select(
                 WatchStream::new(cluster.mirror.watch_health()).map(drop),
                 WatchStream::from_changes(cluster.mirror.signed_revisions()).map(drop),
             );
+            let changes = stream::select(changes, stream::iter(unchecked.map(Box::pin)).then(|checking| checking));
             Ok(changes.map(move |()| {
                 let _listed_while_the_stream_lives = &attendance;
                 let status = ServerStatus {
@@ -65,4 +76,8 @@ impl Peer for Handlers {
         let body = self.cluster.peers.answers().answer(&topic, body).await.map_err(grpc::status)?;
         Ok(Response::new(PeerAnswer { body }.into()))
     }
+}
+
+async fn is_checked(mirror: &Mirror, signed_revision: &[u8]) -> bool {
+    mirror.health() != Health::Stale && mirror.check_signed_revision(signed_revision).await.is_ok()
 }

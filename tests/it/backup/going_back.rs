@@ -90,9 +90,11 @@ async fn clients_carry_on(server: &mut Server, ids_pause: bool, go_back: impl As
 
     // If the store has forgotten the issuer's claim, it gives out none until every old one must have run out.
     let newcomer = sdk([&server.url]).connect().await.unwrap();
-    match async { newcomer.ids().local().await?.batch(1000).await }.await {
-        Ok(more) if !ids_pause => ids.extend(more),
-        refused => assert!(ids_pause && refused.unwrap_err().detail.contains("restored")),
+    let new_issuer = newcomer.ids().local().await.unwrap();
+    if ids_pause {
+        assert_eq!(new_issuer.try_next(), None);
+    } else {
+        ids.extend(new_issuer.batch(1000).await.unwrap());
     }
     ids.extend(issuer.batch(1000).await.into_iter().chain(newcomer.ids().batch(1000).await).flatten());
     assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len());
