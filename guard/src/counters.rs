@@ -5,6 +5,7 @@
 //! escapes the limit.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use compact_str::{CompactString, format_compact};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use crate::clock::MILLISECOND;
+use crate::fleet::{KeyAccount, KeyCharge};
 use crate::rule::{Counting, MAX_NAME_BYTES};
 
 const KEYS_PER_SHARD: usize = 2048;
@@ -38,6 +40,8 @@ pub(crate) struct Counters<C> {
     shards: Box<[Mutex<Shard<C>>]>,
     seed: u64,
     room: AtomicUsize,
+    /// Present in a server, where all rules share the memory for keys.
+    charge: Option<KeyCharge>,
 }
 
 struct Shard<C> {
@@ -63,17 +67,43 @@ impl<C: Counter> Counters<C> {
             shards: (0..shards).map(|_| Mutex::new(Shard { counters: HashMap::new(), next_sweep: 0 })).collect(),
             seed: fastrand::u64(..),
             room: AtomicUsize::new(counting.max_keys()),
+            charge: old.and_then(|old| old.charge.as_ref()).map(|old| KeyCharge::new(old.account.clone())),
         };
         if let Some(old) = old.filter(|_| keyed) {
             old.each_busy_key(now, |key, counter| {
                 if let Some(own) = counting.key_limits.as_ref().and_then(|limits| limits.get(key)) {
                     new.named.insert(key.to_owned(), make(own.0, Some(counter)));
-                } else if new.take_room() {
+                } else if new.take_room(key) {
                     new.shard(key).lock().counters.insert(key.into(), make(limit, Some(counter)));
                 }
             });
         }
         new
+    }
+
+    /// Makes new keys count against `account`. There must be none yet.
+    pub fn charge_to(&mut self, account: Option<&Arc<KeyAccount>>) {
+        self.charge = account.cloned().map(KeyCharge::new);
+    }
+
+    /// Gives `key` a counter even if the account is full, so that no key is freed by being restored.
+    pub fn readmit(&self, key: &str, make: impl FnOnce() -> C) {
+        if self.charge.is_some() && !self.shards.is_empty() && !self.named.contains_key(key) {
+            let key = short_key(key);
+            let counters = &mut self.shard(&key).lock().counters;
+            if !counters.contains_key(&key) && self.take_room(&key) {
+                counters.insert(key, make());
+            }
+        }
+    }
+
+    /// Frees the memory of idle keys, which otherwise waits for new keys of this rule.
+    pub fn drop_idle_keys(&self, now: u64) {
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            self.sweep(&mut shard, now);
+            shard.counters.shrink_to_fit();
+        }
     }
 
     /// Runs `act` on the counter for `key`, made by `make` if the key is new.
@@ -119,16 +149,25 @@ impl<C: Counter> Counters<C> {
         // Sweeping before the map grows keeps memory in step with the busy keys, not with all keys ever seen.
         let crowded = shard.counters.len() == shard.counters.capacity() || self.room.load(Relaxed) == 0;
         if crowded && now >= shard.next_sweep {
-            let before = shard.counters.len();
-            shard.counters.retain(|_, counter| !counter.is_idle(now));
-            shard.next_sweep = now + SWEEP_EVERY;
-            self.room.fetch_add(before - shard.counters.len(), Relaxed);
+            self.sweep(&mut shard, now);
         }
-        act(if self.take_room() { shard.counters.entry(key.into()).or_insert_with(make) } else { &self.shared })
+        let has_room = self.charge.as_ref().is_none_or(|charge| charge.has_room_for(key)) && self.take_room(key);
+        act(if has_room { shard.counters.entry(key.into()).or_insert_with(make) } else { &self.shared })
     }
 
-    fn take_room(&self) -> bool {
-        self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
+    fn sweep(&self, shard: &mut Shard<C>, now: u64) {
+        let before = shard.counters.len();
+        for (key, _) in shard.counters.extract_if(|_, counter| counter.is_idle(now)) {
+            self.charge.iter().for_each(|charge| charge.remove(&key));
+        }
+        shard.next_sweep = now + SWEEP_EVERY;
+        self.room.fetch_add(before - shard.counters.len(), Relaxed);
+    }
+
+    fn take_room(&self, key: &str) -> bool {
+        let is_taken = self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok();
+        self.charge.iter().filter(|_| is_taken).for_each(|charge| charge.add(key));
+        is_taken
     }
 
     fn shard(&self, key: &str) -> &Mutex<Shard<C>> {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/// Bytes. It reads `512MiB`, `2 GB` or a plain number, and shows as `1.5 GiB`.
+/// Bytes. It reads `512MiB` or `2 GB`, and shows as `1.5 GiB`. A plain number is refused, since few would mean bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
@@ -23,7 +23,7 @@ impl FromStr for Size {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = unit.trim().to_lowercase();
         let factor = (0..).zip(UNITS).find_map(|(power, name)| match name.to_lowercase() {
-            binary if unit == binary || unit.is_empty() => Some(1024_f64.powi(power)),
+            binary if unit == binary => Some(1024_f64.powi(power)),
             binary => (unit == binary.replace('i', "")).then(|| 1000_f64.powi(power)),
         });
         let bytes = number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
@@ -35,8 +35,8 @@ impl FromStr for Size {
 #[test]
 fn sizes_read_in_any_case_and_show_in_the_largest_unit() {
     let read = |text: &str| text.parse().ok().map(|Size(bytes)| bytes);
-    assert_eq!(["512MiB", " 1.5 gib ", "2GB", "17"].map(read), [512 << 20, 3 << 29, 2_000_000_000, 17].map(Some));
-    assert_eq!(["", "512M", "-1", "MiB", "1e9", "9999999TiB"].map(read), [None; 6]);
+    assert_eq!(["512MiB", " 1.5 gib ", "2GB", "17B"].map(read), [512 << 20, 3 << 29, 2_000_000_000, 17].map(Some));
+    assert_eq!(["", "512", "512M", "-1", "MiB", "1e9", "9999999TiB"].map(read), [None; 7]);
     assert_eq!(
         [0, 1023, 256 << 20, 3 << 29].map(|bytes| Size(bytes).to_string()),
         ["0 B", "1023 B", "256 MiB", "1.5 GiB"]

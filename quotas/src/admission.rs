@@ -6,6 +6,9 @@ use crate::{Quotas, Tally};
 
 /// Past the total, a namespace below this size may still grow a little, so that the large ones cannot shut it out.
 const SMALL: u64 = 1 << 20;
+/// What a server lets a namespace, and all of them, add past every margin: about 1,000 toggles each.
+const OVERDRAFT: u64 = 256 << 10;
+const ALL_OVERDRAFTS: u64 = 16 << 20;
 
 /// A write that is about to be made.
 #[derive(Clone, Copy, Debug)]
@@ -16,12 +19,14 @@ pub struct Write {
     pub removes: u64,
     /// Whether it may be needed in an incident, as a toggle is. It may then pass a quota by an eighth.
     pub is_urgent: bool,
+    /// Whether it may pass that margin too, by a little. An upgrade or a lowered quota can leave a namespace there.
+    pub may_overdraw: bool,
 }
 
 impl Write {
     /// An ordinary write of `bytes` more.
     pub fn adding(bytes: u64) -> Self {
-        Self { adds: bytes, removes: 0, is_urgent: false }
+        Self { adds: bytes, removes: 0, is_urgent: false, may_overdraw: false }
     }
 
     fn growth(self) -> u64 {
@@ -33,6 +38,8 @@ impl Write {
 pub(crate) struct InFlight {
     growth: Tally,
     written: u64,
+    /// What each namespace has overdrawn since a change last fitted.
+    overdrawn: Tally,
 }
 
 /// Holds a write's bytes against the quotas. Keep it until the mirror shows the write.
@@ -84,6 +91,22 @@ impl Quotas {
         checked.inspect_err(|_| _ = self.refusals.inc()).map(|()| admission)
     }
 
+    /// Refuses a change of several writes before the first, if all of them would not fit. It holds nothing.
+    pub fn check(&self, namespace: &Namespace, whole: Write) -> Result<(), Problem> {
+        self.check_quotas(namespace, whole, whole.growth(), whole.growth()).inspect_err(|_| _ = self.refusals.inc())
+    }
+
+    /// Whether `growth` may go ahead, given whether it `fits` the quotas.
+    fn overdraw(&self, namespace: &Namespace, growth: u64, fits: bool) -> bool {
+        let overdrawn = &mut self.in_flight.lock().overdrawn;
+        let before = overdrawn.of(namespace);
+        let may = fits || (before + growth <= OVERDRAFT && overdrawn.total() + growth <= ALL_OVERDRAFTS);
+        if may {
+            overdrawn.change(namespace, before, if fits { 0 } else { before + growth });
+        }
+        may
+    }
+
     fn check_quotas(&self, namespace: &Namespace, write: Write, mut own: u64, mut all: u64) -> Result<(), Problem> {
         if write.growth() == 0 {
             return Ok(());
@@ -91,7 +114,11 @@ impl Quotas {
         self.each_tally(|_, tally| (own, all) = (own + tally.of(namespace), all + tally.total()));
         let total = Level { used: all, limit: self.total_limit() };
         let own = Level { used: own, limit: self.limit_of(namespace, total.limit) };
-        let detail = match exceeded(own, total, write.is_urgent) {
+        let passed = exceeded(own, total, write.is_urgent);
+        if write.may_overdraw && self.overdraw(namespace, write.growth(), passed.is_none()) {
+            return Ok(());
+        }
+        let detail = match passed {
             None => return Ok(()),
             Some((Level { limit, .. }, false)) => format!(
                 "namespace \"{namespace}\" has used up its storage quota of {}; delete some of what `floodwall quota \

@@ -8,7 +8,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 use floodwall_access::{Caller, Role};
 use floodwall_model::{Name, Problem, ProblemKind, Revision};
-use floodwall_quotas::Write;
+use floodwall_quotas::{Write, share_of};
 use floodwall_store::{Error, Guard, LeaseId, Op, Txn};
 
 use crate::room::contended;
@@ -19,7 +19,8 @@ use crate::{CheckStatus, Claim, InstancePath, Registered, Registration, Registry
 
 const MOST_INSTANCES: usize = 1_000_000;
 const MOST_PER_SERVICE: usize = 200_000;
-const MOST_PROBED: usize = 50_000;
+/// A namespace that is alone gets 50,000 of them.
+const MOST_PROBED: usize = 62_500;
 /// A deregistration spares itself the revoking of a lease this short.
 const LEFT_TO_RUN_OUT: Duration = Duration::from_secs(60);
 
@@ -41,10 +42,12 @@ impl Earlier {
         let slot = service.and_then(|service| service.slots.get(&path.id));
         let adds_probe = record.probe.is_some() && slot.is_none_or(|slot| slot.record.probe.is_none());
         let in_service = service.map_or(0, |service| service.slots.len());
+        let probed = state.indexes.probed_in.of(&path.service.namespace) as usize;
+        let most_probed = share_of(MOST_PROBED, probed, state.indexes.probed_in.total() as usize);
         for (adds, count, most, what) in [
             (slot.is_none(), state.indexes.instances, MOST_INSTANCES, "instances"),
             (slot.is_none(), in_service, MOST_PER_SERVICE, "instances of one service"),
-            (adds_probe, state.indexes.probed.len(), MOST_PROBED, "instances with a health check"),
+            (adds_probe, probed, most_probed, "instances of this namespace with a health check"),
         ] {
             if adds && count >= most {
                 return Err(Problem::new(ProblemKind::Exhausted, format!("the registry holds at most {most} {what}")));

@@ -167,16 +167,18 @@ impl Batch<'_> {
         };
         let first = self.steps.first().filter(|_| self.steps.iter().any(asks))?;
         let is_one_change = self.steps.len() == 1 || first.action == Action::Apply;
-        let mut write =
-            Write { adds: 0, removes: 0, is_urgent: is_one_change && first.before.address.kind != Kind::Config };
+        let is_urgent = is_one_change && first.before.address.kind != Kind::Config;
+        let mut write = Write { adds: 0, removes: 0, is_urgent, may_overdraw: is_urgent };
         let mut versions = txn.ops.iter().filter_map(|op| match op {
             Op::Put { key, value, .. } if key.as_str().starts_with(keys::VERSIONS) => Some(value.len()),
             _ => None,
         });
-        for Step { before, trimmed, .. } in self.steps.iter().filter(|step| step.adds_version()) {
-            let gone = before.kept.iter().filter(|kept| trimmed.contains(&kept.id));
-            write.removes += gone.map(|kept| before.address.bytes_of_version(kept.bytes as usize)).sum::<u64>();
-            write.adds += before.address.bytes_of_version(versions.next()?);
+        for Step { before, head, action, trimmed, .. } in self.steps.iter().filter(|step| step.adds_version()) {
+            let added = before.address.bytes_of_version(versions.next()?);
+            write.removes += trimmed.iter().map(|id| before.bytes_of(*id)).sum::<u64>() + before.bytes_to_end();
+            write.adds += added + head.bytes_to_end(|id| if id == head.version { added } else { before.bytes_of(id) });
+            // The plan's undo writes this again, unasked.
+            write.adds += if *action == Action::Apply { before.bytes_of(before.head.settled()) } else { 0 };
             write.adds += if before.kept.is_empty() { BYTES_PER_DOCUMENT } else { 0 };
         }
         Some(write)
@@ -218,6 +220,28 @@ impl Batch<'_> {
 }
 
 impl Documents {
+    /// Refuses plain writes of `drafts`, which may take several transactions, unless all of them fit the quota.
+    pub(crate) async fn check_quota(
+        &self,
+        caller: &Caller,
+        drafts: &[(Address, Content)],
+        reason: Option<&Reason>,
+    ) -> Result<(), Problem> {
+        // A single one may be urgent, and is judged as it is written.
+        let [(Address { namespace, .. }, _), _, ..] = drafts else { return Ok(()) };
+        let mut whole = Write::adding(0);
+        for (address, content) in drafts {
+            let mut batch = Batch { now: clock::now(), caller, reason, steps: Vec::new() };
+            batch.write(&self.current(address), Action::Put, Some(content.clone()));
+            let txn = batch.transaction();
+            if let Some(Write { adds, removes, .. }) = batch.demand(&txn) {
+                (whole.adds, whole.removes) = (whole.adds + adds, whole.removes + removes);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        self.quotas.check(namespace, whole)
+    }
+
     /// Commits what `decide` makes of the document at `address`, and asks it again if another write came between.
     /// Returns its answer, and the documents that it changed, in order.
     pub(crate) async fn commit<T>(

@@ -92,6 +92,16 @@ impl Head {
         if let Some(Pending::Revert { to, .. }) = self.pending.as_deref() { *to } else { self.live() }
     }
 
+    /// The bytes that ending what is under way will write, given those of each version. Ending is never refused, so
+    /// they count against the quota from the start.
+    pub(crate) fn bytes_to_end(&self, bytes_of: impl Fn(VersionId) -> u64) -> u64 {
+        match self.pending.as_deref() {
+            Some(Pending::Revert { to: back, .. } | Pending::Drill { live: back, .. }) => bytes_of(*back),
+            Some(Pending::Rollout { live, .. }) => bytes_of(*live).max(bytes_of(self.version)),
+            Some(Pending::Applied(_)) | None => 0,
+        }
+    }
+
     /// The last version that was meant to stay. All since are temporary, or have put its content back.
     pub(crate) fn last_edit(&self) -> VersionId {
         self.edit.unwrap_or(self.version)
@@ -184,7 +194,17 @@ impl Document {
     /// What it takes of its namespace's quota, history included.
     pub(crate) fn stored_bytes(&self) -> u64 {
         let versions = self.kept.iter().map(|kept| self.address.bytes_of_version(kept.bytes as usize));
-        if self.kept.is_empty() { 0 } else { BYTES_PER_DOCUMENT + versions.sum::<u64>() }
+        if self.kept.is_empty() { 0 } else { BYTES_PER_DOCUMENT + versions.sum::<u64>() + self.bytes_to_end() }
+    }
+
+    pub(crate) fn bytes_to_end(&self) -> u64 {
+        self.head.bytes_to_end(|id| self.bytes_of(id))
+    }
+
+    /// What version `id` takes of the quota, if it is kept.
+    pub(crate) fn bytes_of(&self, id: VersionId) -> u64 {
+        let kept = self.kept.iter().find(|kept| kept.id == id);
+        kept.map_or(0, |kept| self.address.bytes_of_version(kept.bytes as usize))
     }
 
     /// The bytes of the bodies in memory.

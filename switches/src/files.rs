@@ -25,6 +25,8 @@ const DIFF_LEFT_OUT: &str = "The difference is left out, since those before it a
 const BYTES_PER_NAME: usize = 128;
 /// Aliases can make a short file this much longer.
 const MOST_EXPANSION: usize = 256;
+/// The differences of documents up to this size wait until the file is read, so that a refusal does not wait for them.
+const LARGEST_DEFERRED: usize = 256;
 
 /// What applying a file did, or would do.
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -64,6 +66,8 @@ pub enum ChangeKind {
 }
 
 type Draft = (Address, Content);
+/// A place in the list of changes, with the old content and the new.
+type Deferred = (usize, Option<Content>, Content);
 
 /// Compares the documents of a file with the live ones.
 struct Comparison {
@@ -72,6 +76,7 @@ struct Comparison {
     changes: Changes,
     counts: [usize; Kind::ALL.len()],
     diff_bytes: usize,
+    deferred: Vec<Deferred>,
     /// What differs. A dry run keeps none.
     drafts: Option<Vec<Draft>>,
     charge: Charge,
@@ -102,13 +107,15 @@ impl Comparison {
             return Ok(());
         }
         check_writable(&current)?;
-        let diff = match self.diff_bytes < MOST_DIFF_BYTES {
-            true => unified_diff(kind, current.live.content.as_ref(), Some(&content)),
-            false => DIFF_LEFT_OUT.into(),
-        };
-        self.diff_bytes += diff.len();
         // Twice, since a list may be half empty.
-        self.charge.add(2 * size_of::<Change>() + name.len() + diff.len())?;
+        self.charge.add(2 * size_of::<Change>() + name.len())?;
+        let diff = if content.body.len() + current.size() <= LARGEST_DEFERRED {
+            self.charge.add(2 * size_of::<Deferred>() + content.body.len())?;
+            self.deferred.push((self.changes.changes.len(), current.live.content.clone(), content.clone()));
+            String::new()
+        } else {
+            self.diff(kind, current.live.content.as_ref(), &content)?
+        };
         if let Some(drafts) = &mut self.drafts {
             self.charge.add(2 * size_of::<Draft>() + name.len() + content.body.len())?;
             drafts.push((address, content));
@@ -116,6 +123,15 @@ impl Comparison {
         let change = if current.exists() { ChangeKind::Update } else { ChangeKind::Create };
         self.changes.changes.push(Change { kind, name, change, diff });
         Ok(())
+    }
+
+    fn diff(&mut self, kind: Kind, old: Option<&Content>, new: &Content) -> Result<String, Problem> {
+        let diff = match self.diff_bytes < MOST_DIFF_BYTES {
+            true => unified_diff(kind, old, Some(new)),
+            false => DIFF_LEFT_OUT.into(),
+        };
+        self.diff_bytes += diff.len();
+        self.charge.add(diff.len()).map(|()| diff)
     }
 
     /// Puts what it has found in the order of an export, whatever the file's.
@@ -154,16 +170,23 @@ impl Documents {
             changes: Changes::default(),
             counts: Default::default(),
             diff_bytes: 0,
+            deferred: Vec::new(),
             drafts: (!dry_run).then(Vec::new),
             charge: caller.memory().charge(Bundle::READING_BYTES.min(file.len().saturating_mul(MOST_EXPANSION)))?,
         };
         let left = CancellationToken::new();
         let _on_leaving = left.clone().drop_guard();
         let compare = move || {
-            Bundle::read_each(&file, |name, entry| match left.is_cancelled() {
+            let is_wanted = || match left.is_cancelled() {
                 true => Err(Problem::new(ProblemKind::Unavailable, "the caller has left")),
-                false => comparison.add(name, entry),
-            })?;
+                false => Ok(()),
+            };
+            Bundle::read_each(&file, |name, entry| is_wanted().and_then(|()| comparison.add(name, entry)))?;
+            for (place, old, new) in std::mem::take(&mut comparison.deferred) {
+                is_wanted()?;
+                let kind = comparison.changes.changes[place].kind;
+                comparison.changes.changes[place].diff = comparison.diff(kind, old.as_ref(), &new)?;
+            }
             comparison.sort();
             Ok::<_, Problem>(comparison)
         };
@@ -183,6 +206,7 @@ impl Documents {
         drafts: &[Draft],
         reason: Option<&Reason>,
     ) -> Result<Option<Revision>, Problem> {
+        self.check_quota(caller, drafts, reason).await?;
         let (mut done, mut revision) = (0, None);
         while done < drafts.len() {
             let some = first_transaction(&drafts[done..]);

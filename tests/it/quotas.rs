@@ -15,6 +15,7 @@ on_both_stores!(
     history_and_tickets_count_and_give_their_bytes_back,
     all_namespaces_together_stay_under_the_total,
     saved_counts_stay_within_the_quota_and_are_saved_once_there_is_room,
+    what_an_abort_or_a_revert_will_write_counts_from_the_start,
 );
 
 async fn put_config(rest: &Rest, path: &str, kibibytes: usize) -> Reply {
@@ -144,6 +145,73 @@ async fn saved_counts_stay_within_the_quota_and_are_saved_once_there_is_room(bac
     server.restart().await;
     eventually("the rule has an owner", async || admin.get("/limits").await.text().contains("\"sms\"")).await;
     assert_eq!(check(199).await.status, 429);
+}
+
+async fn what_an_abort_or_a_revert_will_write_counts_from_the_start(backing: Backing) {
+    let server = start(&backing).await;
+    let admin = &server.admin;
+    admin.put("/quotas/default", json!({"limit": "1MiB"})).await.ok();
+    // With a full history, a short version takes no more than the one that it pushes out.
+    for _ in 0..50 {
+        put_config(admin, "a", 1).await.ok();
+    }
+    put_config(admin, "a", 400).await.ok();
+    put_config(admin, "a?rollout_percent=1", 0).await.ok();
+    put_config(admin, "b", 400).await.problem(429);
+    admin.post("/configs/a/abort", Value::Null).await.ok();
+    put_config(admin, "a?rollout_percent=1", 0).await.problem(429);
+    put_config(admin, "a?revert_after=1s", 0).await.problem(429);
+    put_config(admin, "a", 0).await.ok();
+    assert!(quota_of(&server, "default").await["used"].as_u64() < Some(1 << 20));
+}
+
+#[tokio::test]
+async fn a_clean_stop_saves_the_counts_of_a_namespace_past_its_quota() {
+    let mut server = start(&Backing::Embedded).await;
+    let admin = server.admin.clone();
+    let rule = json!({"kind": "rate", "resource": "sms", "limit": 1, "per": "1d", "per_key": true});
+    admin.put("/rules/sms", rule).await.ok();
+    admin.put("/quotas/default", json!({"limit": "0B"})).await.ok();
+    for status in [200, 429] {
+        eventually("the rule has an owner", async || admin.get("/limits").await.text().contains("\"sms\"")).await;
+        assert_eq!(admin.post("/check", json!({"resource": "sms", "key": "a"})).await.status, status);
+        server.stop().await;
+        server.restart().await;
+    }
+}
+
+#[tokio::test]
+async fn an_incident_can_be_handled_far_past_a_lowered_quota() {
+    let server = start(&Backing::Embedded).await;
+    let admin = &server.admin;
+    put_config(admin, "a", 500).await.ok();
+    admin.put("/plans/p", json!({"switches": {"a": {"degraded": false}}})).await.ok();
+    admin.put("/quotas/default", json!({"limit": "100"})).await.problem(400);
+    admin.put("/quotas/default", json!({"limit": "100KiB"})).await.ok();
+    admin.put("/switches/a", json!({"degraded": true})).await.ok();
+    admin.post("/plans/p/apply", Value::Null).await.ok();
+    put_config(admin, "b", 1).await.problem(429);
+
+    let switch = json!({"degraded": true, "description": "x".repeat(1000)});
+    let mut made = 0;
+    while admin.put(&format!("/switches/{made}"), switch.clone()).await.status == 200 {
+        made += 1;
+        assert!(made < 200);
+    }
+    admin.post("/plans/p/undo", Value::Null).await.ok();
+}
+
+#[tokio::test]
+async fn a_file_that_does_not_fit_the_quota_is_refused_whole() {
+    let server = start(&Backing::Embedded).await;
+    server.admin.put("/quotas/default", json!({"limit": "100KiB"})).await.ok();
+    let apply = async |count| {
+        let switches: String = (0..count).map(|number| format!(" s{number}: {{degraded: true}}\n")).collect();
+        Reply::to(server.admin.request(Method::POST, "/apply").body(format!("switches:\n{switches}"))).await
+    };
+    apply(150).await.problem(429);
+    assert_eq!(quota_of(&server, "default").await["used"], 0);
+    apply(120).await.ok();
 }
 
 #[tokio::test]

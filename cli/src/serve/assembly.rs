@@ -97,7 +97,8 @@ impl Assembly {
         let ids = features::ids::add(&mut self, &options.ids);
         let registry = features::registry::add(&mut self, &quotas);
         let documents = features::documents::add(&mut self, &quotas);
-        let (limits, traffic) = features::traffic::add(&mut self, &documents, &quotas, &options.limits);
+        let (limits, traffic) =
+            features::traffic::add(&mut self, &documents, &quotas, &options.limits, options.memory());
         features::bridges::add(&mut self, &registry, &documents, &limits);
         let stocks = features::stock::add(&mut self, &quotas);
 

@@ -6,10 +6,13 @@
 //!
 //! This module carries nothing itself. Whoever uses it takes each [`Request`] to the pool and the [`Reply`] back.
 
+mod key_budget;
 mod member;
 mod messages;
 mod pool;
 
+pub(crate) use key_budget::KeyCharge;
+pub use key_budget::{KeyAccount, KeyBudget};
 pub(crate) use member::{Allowance, Decision, Pending};
 pub use member::{Member, Standing};
 pub use messages::{PermitAnswer, PermitAsk, PlaceAnswer, PlaceAsk, Reply, Request, RuleReply, RuleRequest};

@@ -108,6 +108,7 @@ impl Limiter {
     pub fn restore(&self, usage: &Usage) {
         let now = self.clock.now();
         let instant = |unix: u64| unix.saturating_mul(MILLISECOND).saturating_sub(self.clock.unix_origin());
+        usage.key.iter().for_each(|key| self.meters.readmit(key, || self.new_meter()));
         self.with(usage.key.as_deref(), now, |meter| match meter {
             Meter::Bucket(bucket) => bucket.set_full_at(instant(usage.full_at.unwrap_or_default()), now),
             Meter::Window(window) => window.set_lapses(usage.lapses.iter().map(|(at, n)| (instant(*at), *n)), now),

@@ -5,6 +5,7 @@ mod bucket;
 mod meter;
 mod window;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use batches::Size;
@@ -12,6 +13,7 @@ pub use batches::Usage;
 pub(crate) use meter::Meter;
 
 use crate::counters::Counters;
+use crate::fleet::KeyAccount;
 use crate::rule::Rate;
 use crate::{Clock, Priority};
 
@@ -92,6 +94,16 @@ impl Limiter {
         Self::build(rate, clock, None, None)
     }
 
+    /// This new limiter, with its keys counting against `account`.
+    pub(crate) fn charged_to(mut self, account: Option<&Arc<KeyAccount>>) -> Self {
+        self.meters.charge_to(account);
+        self
+    }
+
+    pub(crate) fn drop_idle_keys(&self) {
+        self.meters.drop_idle_keys(self.clock.now());
+    }
+
     /// A limiter for an edited rule, in which what this one has used stays used.
     pub(crate) fn changed_to(&self, rate: &Rate) -> Self {
         // Under a long period, a takeover of hours ago would still leave every new key short.
@@ -134,8 +146,11 @@ impl Limiter {
 
     #[inline]
     pub(crate) fn with<T>(&self, key: Option<&str>, now: u64, act: impl FnOnce(&Meter) -> T) -> T {
-        let make = || Meter::new(&self.rate, self.rate.limit.0, &self.clock).emptied(self.emptied_at);
-        self.meters.with(key, now, make, act)
+        self.meters.with(key, now, || self.new_meter(), act)
+    }
+
+    fn new_meter(&self) -> Meter {
+        Meter::new(&self.rate, self.rate.limit.0, &self.clock).emptied(self.emptied_at)
     }
 
     fn build(rate: &Rate, clock: Clock, old: Option<&Counters<Meter>>, emptied_at: Option<u64>) -> Self {

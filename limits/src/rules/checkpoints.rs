@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use floodwall_guard::fleet::Succession;
-use floodwall_guard::rule::{Kind, Rate};
+use floodwall_guard::rule::Kind;
 use floodwall_model::{Namespace, Problem, ProblemKind};
 use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
@@ -22,6 +22,14 @@ const MOST_BYTES: usize = 1 << 20;
 
 /// The writes to make, and why any rule's are left out.
 type Planned = (Vec<Op>, Result<(), Problem>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Saving {
+    /// Of the quotas. Unless `all`, only used keys are compared.
+    Regular { all: bool },
+    /// Of every rate rule, as the owner stops.
+    Last,
+}
 
 impl RuleSet {
     pub(super) async fn keep_saving(&self) -> ! {
@@ -46,7 +54,7 @@ impl RuleSet {
 
     pub(super) async fn hand_over(&self, owned: &Owned) -> Result<(), Problem> {
         let save_all = async || {
-            let (mut ops, admitted) = self.changed_counts(owned, |_| true, true).await;
+            let (mut ops, admitted) = self.changed_counts(owned, Saving::Last).await;
             ops.extend(admitted.is_ok().then(|| put_marker(&self.namespace, true)));
             self.write(owned, ops, Duration::ZERO).await.and(admitted)
         };
@@ -58,7 +66,7 @@ impl RuleSet {
     }
 
     async fn next_writes(&self, owned: &Owned, all: bool) -> Planned {
-        let (mut ops, admitted) = self.changed_counts(owned, Rate::is_quota, all).await;
+        let (mut ops, admitted) = self.changed_counts(owned, Saving::Regular { all }).await;
         if self.counted().is_empty() {
             ops.extend([Op::Delete(marker_key(&self.namespace)), self.subject.disown()]);
         } else if self.context.saved.succession(&self.namespace) != Succession::Takeover {
@@ -67,11 +75,12 @@ impl RuleSet {
         (ops, admitted)
     }
 
-    /// The writes that leave logs for just the rules that `are_saved`. Unless `all`, only used keys are compared.
-    async fn changed_counts(&self, owned: &Owned, are_saved: fn(&Rate) -> bool, all: bool) -> Planned {
+    /// The writes that leave logs for just the rules that are saved.
+    async fn changed_counts(&self, owned: &Owned, saving: Saving) -> Planned {
+        let (is_last, all) = (saving == Saving::Last, saving != Saving::Regular { all: false });
         let (rules, namespace, pool) = (self.counted(), self.namespace.clone(), Arc::clone(&owned.pool));
         let (mut logs, now) = (self.context.saved.logs(&namespace), self.context.unix_millis());
-        let is_saved = move |kind: &Kind| matches!(kind, Kind::Rate(rate) if are_saved(rate));
+        let is_saved = move |kind: &Kind| matches!(kind, Kind::Rate(rate) if is_last || rate.is_quota());
         if logs.is_empty() && !rules.values().any(|rule| is_saved(rule.kind())) {
             return (Vec::new(), Ok(()));
         }
@@ -91,6 +100,8 @@ impl RuleSet {
         let (mut ops, mut admissions, mut admitted) = (Vec::new(), Vec::new(), Ok(()));
         for (of_rule, write) in planning.await.expect("planning a save does not panic") {
             let quotas = &self.context.around.storage_quotas;
+            // Refusing the last save would free limited keys. It is no larger than what memory holds.
+            let write = if is_last { Write { removes: write.adds, ..write } } else { write };
             match (write.adds > 0).then(|| quotas.admit(&self.namespace, write)).transpose() {
                 Ok(admission) => {
                     admissions.extend(admission);
@@ -124,15 +135,15 @@ impl RuleSet {
     }
 }
 
-fn writes_of(namespace: &Namespace, rule: &str, log: &Log, Save { puts, deletes }: Save) -> (Vec<Op>, Write) {
-    let (key, removes) =
-        (|id| segment_key(namespace, rule, id), deletes.iter().map(|id| log.size_of(*id) as u64).sum());
+fn writes_of(namespace: &Namespace, rule: &str, log: &Log, save: Save) -> (Vec<Op>, Write) {
+    let (key, removes) = (|id| segment_key(namespace, rule, id), log.bytes_freed_by(&save) as u64);
+    let Save { puts, deletes } = save;
     let mut ops =
         Vec::from_iter(puts.into_iter().map(|(id, it)| Op::Put { key: key(id), value: it.into(), lease: None }));
     let adds = ops.iter().map(|op| size(op) as u64).sum();
     ops.extend(deletes.into_iter().map(|id| Op::Delete(key(id))));
     // Urgent, so that a namespace which is full of other things still keeps its limits through a crash.
-    (ops, Write { adds, removes, is_urgent: true })
+    (ops, Write { adds, removes, is_urgent: true, may_overdraw: false })
 }
 
 fn size(op: &Op) -> usize {

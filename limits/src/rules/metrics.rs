@@ -18,6 +18,7 @@ pub(super) struct Metrics {
     pub(super) namespaces: Gauge,
     pub(super) active: Gauge,
     pub(super) saved_bytes: Gauge,
+    pub(super) key_bytes: Gauge,
     owned: Gauge,
     on_shares: Gauge,
     silent: Gauge,
@@ -32,6 +33,7 @@ impl Metrics {
         registry.register("namespaces", "Namespaces whose rules or checks are in memory", all.namespaces.clone());
         registry.register("active_namespaces", "Those of them that are in use", all.active.clone());
         registry.register("saved_bytes", "What the saved counts take of the store", all.saved_bytes.clone());
+        registry.register("key_bytes", "The memory of the keys that are counted here", all.key_bytes.clone());
         registry.register("owned", "Namespaces whose limits this server counts", all.owned.clone());
         registry.register(
             "on_shares",

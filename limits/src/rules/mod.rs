@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use floodwall_access::{Caller, Role};
 use floodwall_fleet::{Peers, Servers, Statistics};
+use floodwall_guard::fleet::KeyBudget;
 use floodwall_guard::{Clock, Quota};
 use floodwall_model::{Namespace, Problem, Revision, clock};
 use floodwall_quotas::{Category, Quotas};
@@ -26,8 +27,8 @@ use floodwall_store::{Mirror, View};
 use floodwall_switches::Documents;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::activity::Wake;
@@ -40,6 +41,9 @@ use crate::{Check, Verdict};
 /// Past this, checks in further namespaces that have no rules pass without showing in the statistics.
 const MOST_NAMESPACES: usize = 1_000;
 const TICK: Duration = Duration::from_millis(200);
+/// The keys of rate rules may take one part in this many of the server's memory.
+const KEYS_ONE_IN: usize = 4;
+const SWEEP_KEYS_EVERY: Duration = Duration::from_secs(2);
 
 /// What [`Limits`] builds on.
 pub struct Surroundings {
@@ -57,12 +61,18 @@ pub struct Surroundings {
     pub statistics: Arc<Statistics>,
     /// How long a check waits for another server's count before this server's share decides.
     pub owner_wait: Duration,
+    /// The bytes of memory that this server may use.
+    pub memory: usize,
 }
 
 /// What all rule sets share.
 struct Context {
     around: Surroundings,
     saved: Arc<Saved>,
+    /// For the keys of the counts that this server owns.
+    counted_keys: Arc<KeyBudget>,
+    /// For those of its shares. They are mostly the same keys, and must not take the owner's room.
+    mirrored_keys: Arc<KeyBudget>,
     /// Made at its first use, by when the servers have agreed on the time.
     clock: LazyLock<Clock>,
     metrics: Metrics,
@@ -88,6 +98,8 @@ impl Limits {
     /// Follows the rules, and answers the other servers.
     pub fn new(around: Surroundings, metrics: &mut Registry) -> Arc<Self> {
         let context = Context {
+            counted_keys: KeyBudget::new(around.memory / KEYS_ONE_IN),
+            mirrored_keys: KeyBudget::new(around.memory / KEYS_ONE_IN),
             around,
             saved: Arc::default(),
             clock: LazyLock::new(|| Clock::dated_by(clock::unix_time)),
@@ -132,7 +144,7 @@ impl Limits {
 
     /// Looks after the rule sets until `stop`, and then saves the counts that this server owns.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let mut roster = None;
+        let (mut roster, mut swept) = (None, Instant::now());
         while !stop.is_cancelled() {
             // A namespace that has had an owner needs the next one at once, not at its next check.
             for namespace in self.context.saved.take_new_namespaces() {
@@ -143,6 +155,14 @@ impl Limits {
                 self.all_sets().iter().for_each(|set| set.wake(Wake::Event));
             }
             self.context.metrics.saved_bytes.set(self.context.saved.bytes() as i64);
+            let Context { counted_keys, mirrored_keys, metrics, .. } = &*self.context;
+            metrics.key_bytes.set(counted_keys.used() as i64);
+            if swept.elapsed() >= SWEEP_KEYS_EVERY && (counted_keys.take_shortage() | mirrored_keys.take_shortage()) {
+                let sets = self.all_sets();
+                let sweeping = spawn_blocking(move || sets.iter().for_each(|set| set.drop_idle_keys()));
+                sweeping.await.expect("dropping keys does not panic");
+                swept = Instant::now();
+            }
             if let Some(cause) = std::iter::from_fn(|| self.tasks.lock().try_join_next()).find_map(Result::err) {
                 return tracing::error!(%cause, "a rule set has stopped");
             }

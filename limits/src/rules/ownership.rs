@@ -27,7 +27,8 @@ impl RuleSet {
         let (loaded, mut owned) = (self.loaded.read(), self.owned.lock());
         if owned.as_ref().is_none_or(|owned| owned.tenure.term < tenure.term) {
             let succession = self.context.saved.succession(&self.namespace);
-            let pool = Arc::new(Pool::new(self.context.clock.clone(), tenure.term.0, succession, &loaded.counted));
+            let (keys, clock) = (self.context.counted_keys.account(), self.context.clock.clone());
+            let pool = Arc::new(Pool::charged_to(Some(keys), clock, tenure.term.0, succession, &loaded.counted));
             let is_quota = |rule: &str| matches!(loaded.counted.get(rule).map(|rule| rule.kind()), Some(Kind::Rate(rate)) if rate.is_quota());
             // Other rules' counts are only right straight after the handover that wrote them.
             let mut logs = self.context.saved.logs(&self.namespace);

@@ -51,6 +51,7 @@ impl RuleSet {
         // The same after a restart, so that the server takes its own seat again.
         let id = format!("server {} at {}", context.around.servers.node(), context.around.servers.url());
         let member = Member::server(&id, context.clock.clone(), context.around.owner_wait);
+        member.charge_keys_to(context.mirrored_keys.account());
         let (guard, subject) = (Guard::in_fleet(&member), Subject::new("limits", &namespace, ""));
         let ((loaded, owned, woken, ticked, figures), ticks_left) = (Default::default(), (Wake::Event as u8).into());
         let set =
@@ -85,6 +86,11 @@ impl RuleSet {
 
     pub(super) fn counted(&self) -> Arc<BTreeMap<String, Rule>> {
         self.loaded.read().counted.clone()
+    }
+
+    pub(super) fn drop_idle_keys(&self) {
+        self.member.drop_idle_keys();
+        self.owned_now().iter().for_each(|owned| owned.pool.drop_idle_keys());
     }
 
     pub(super) async fn check(&self, call: Call<'_>) -> Verdict {

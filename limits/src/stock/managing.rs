@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::SubsecRound;
 use floodwall_access::{Act, Caller, Reason, Role};
 use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock, random_hex};
-use floodwall_quotas::Write;
+use floodwall_quotas::{Write, share_of};
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use humantime::format_duration;
 use serde::Deserialize;
@@ -18,7 +18,8 @@ use super::sale::Sale;
 use super::shelves::Contents;
 use super::{StockName, StockStatus, Stocks};
 
-const MOST_STOCKS: usize = 10_000;
+/// A namespace that is alone gets 10,000 of them.
+const MOST_STOCKS: usize = 12_500;
 const MOST_ITEMS: u64 = 10_000_000;
 const MOST_BARRED: usize = 100_000;
 /// Far below 2^53, so that JavaScript reads every ticket number exactly.
@@ -77,8 +78,11 @@ impl Offer {
     }
 
     fn create(&self, contents: &Contents, stock: &StockName) -> Result<Edit, Problem> {
-        if contents.count() >= MOST_STOCKS {
-            return Err(Problem::new(ProblemKind::Exhausted, format!("there are {MOST_STOCKS} stocks; delete some")));
+        let own = contents.sales_in(&stock.namespace).count();
+        let most = share_of(MOST_STOCKS, own, contents.count());
+        if own >= most {
+            let detail = format!("this namespace may have {most} stocks, beside those of the others; delete some");
+            return Err(Problem::new(ProblemKind::Exhausted, detail));
         }
         let terms = Terms {
             sale: random_hex::<8>(),
@@ -221,7 +225,7 @@ impl Stocks {
             Ok(Some((Txn::new(sale.guards(), [op]), format!("buyer {buyer}"))))
         };
         caller.require(Role::Operator, &stock.namespace)?;
-        let write = Write { is_urgent: true, ..Write::adding(bytes_of(buyer)) };
+        let write = Write { is_urgent: true, may_overdraw: true, ..Write::adding(bytes_of(buyer)) };
         let _admission = barred.then(|| self.quotas.admit(&stock.namespace, write)).transpose()?;
         self.edit(caller, stock, if barred { "stock.bar" } else { "stock.unbar" }, reason, plan).await
     }

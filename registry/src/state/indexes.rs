@@ -22,6 +22,8 @@ pub(crate) struct Indexes {
     pub(crate) instances: usize,
     pub(crate) tally: Tally,
     pub(crate) probed: HashSet<InstancePath>,
+    /// How many of those each namespace has.
+    pub(crate) probed_in: Tally,
     /// Rises whenever a probed instance's record is written or removed.
     pub(crate) probed_edits: u64,
     aliases: HashMap<(Namespace, Alias, CompactString), SmallVec<[InstancePath; 1]>>,
@@ -41,6 +43,7 @@ impl Indexes {
         self.tally.change(&path.service.namespace, 0, record.bytes(path));
         if record.probe.is_some() {
             self.probed.insert(path.clone());
+            self.probed_in.change(&path.service.namespace, 0, 1);
             self.probed_edits += 1;
         }
         aliases(path, record).for_each(|alias| self.aliases.entry(alias).or_default().push(path.clone()));
@@ -51,6 +54,7 @@ impl Indexes {
         self.tally.change(&path.service.namespace, record.bytes(path), 0);
         if record.probe.is_some() {
             self.probed.remove(path);
+            self.probed_in.change(&path.service.namespace, 1, 0);
             self.probed_edits += 1;
         }
         for alias in aliases(path, record) {

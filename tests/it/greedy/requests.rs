@@ -1,5 +1,7 @@
 //! Large requests, and calls that stay open.
 
+use std::time::Duration;
+
 use floodwall_harness::{Backing, Reply, Server, eventually};
 use floodwall_proto::v1::documents_client::DocumentsClient;
 use floodwall_proto::v1::{DocumentKind, PutDocumentRequest, WatchDocumentsRequest};
@@ -61,6 +63,41 @@ async fn a_dry_run_is_charged_for_each_document_that_it_keeps() {
     assert_eq!(dry_run(1000).await.ok()["changes"].as_array().unwrap().len(), 1000);
     assert!(dry_run(5000).await.problem(429)["detail"].as_str().unwrap().contains("memory"));
     assert_all_given_back(&server).await;
+}
+
+#[tokio::test]
+async fn a_file_with_too_many_of_a_kind_is_refused_without_reading_the_rest() {
+    let server = launch(&Backing::Embedded).env("FLOODWALL_MEMORY_MIB", "1024").start().await;
+    let switches: String = (0..100_010).map(|number| format!(" s{number}: {{degraded: true}}\n")).collect();
+    let request = server.admin.request(Method::POST, "/apply?dry_run=true").timeout(Duration::from_secs(120));
+    let refusal = Reply::to(request.body(format!("switches:\n{switches} not YAML: ]"))).await.problem(429);
+    assert!(refusal["detail"].as_str().unwrap().contains("100000 switches, and the file has more"));
+    assert_all_given_back(&server).await;
+}
+
+#[tokio::test]
+async fn the_keys_of_one_namespaces_rules_leave_memory_for_the_others() {
+    let server = launch(&Backing::Embedded).env("FLOODWALL_MEMORY_MIB", "64").start().await;
+    let (admin, rule) =
+        (&server.admin, json!({"kind": "rate", "resource": "a", "limit": 1, "per": "1d", "per_key": true}));
+    for (namespace, rules) in [("other", 1), ("greedy", 100)] {
+        for name in 0..rules {
+            admin.put(&format!("/rules/{name}?namespace={namespace}"), rule.clone()).await.ok();
+        }
+        let limits = format!("/limits?namespace={namespace}");
+        eventually("the rules have an owner", async || admin.get(&limits).await.text().contains("\"0\"")).await;
+    }
+    let passed = async |namespace: &str| {
+        let (path, mut passed) = (format!("/check?namespace={namespace}"), 0);
+        for key in 0..200 {
+            let reply = admin.post(&path, json!({"resource": "a", "key": format!("{key:0200}")})).await;
+            passed += u32::from(reply.status == 200);
+        }
+        passed
+    };
+    // Four fifths of 16 MiB hold about 10,000 keys of this length, and each check adds 100.
+    assert!((90..110).contains(&passed("greedy").await));
+    assert_eq!([passed("other").await, passed("greedy").await], [200, 0]);
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ pub(crate) fn add(
     documents: &Arc<Documents>,
     quotas: &Arc<Quotas>,
     options: &LimitOptions,
+    memory: usize,
 ) -> (Arc<Limits>, Traffic) {
     let statistics = Statistics::new(server.peers.clone(), &mut server.metrics);
     let around = Surroundings {
@@ -34,6 +35,7 @@ pub(crate) fn add(
         documents: documents.clone(),
         statistics: statistics.clone(),
         owner_wait: options.owner_wait,
+        memory,
     };
     let (limits, traffic) = (Limits::new(around, &mut server.metrics), Traffic::new(statistics.clone()));
     let (servers, watched) = (server.servers.clone(), limits.clone());

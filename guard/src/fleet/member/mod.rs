@@ -10,7 +10,7 @@ mod places;
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::allowance::Allowance;
-use super::{Pool, SILENT_AFTER};
+use super::{KeyAccount, Pool, SILENT_AFTER};
 use crate::bulkhead::Place;
 use crate::rate::{Denied, Grant, Usage};
 use crate::rule::Scope;
@@ -51,6 +51,7 @@ struct Shared {
     /// Whether any rule is in use, so that the exchanges must keep time.
     is_active: AtomicBool,
     pool: RwLock<Option<Arc<Pool>>>,
+    keys: OnceLock<Arc<KeyAccount>>,
     allowances: Mutex<HashMap<Arc<str>, Weak<Allowance>>>,
     /// Those with something to ask. It is locked inside an allowance's lock, never around one.
     due: Mutex<Vec<Arc<Allowance>>>,
@@ -96,7 +97,7 @@ impl Member {
     }
 
     fn new(id: &str, clock: Clock, patience: Duration, servers: u32, members: u32) -> Self {
-        let (term, judged_alone, is_active, pool, allowances, due, wake) = Default::default();
+        let (term, judged_alone, is_active, pool, keys, allowances, due, wake) = Default::default();
         let (id, servers, members, cut_off_at) = (id.into(), servers.into(), members.into(), IN_TOUCH.into());
         Self(Arc::new(Shared {
             id,
@@ -109,6 +110,7 @@ impl Member {
             judged_alone,
             is_active,
             pool,
+            keys,
             allowances,
             due,
             wake,
@@ -124,6 +126,17 @@ impl Member {
     /// Says how many members there were when last heard, for a client that starts while no pool is in reach.
     pub fn assume_members(&self, members: u32) {
         self.0.members.store(members.max(1), Relaxed);
+    }
+
+    /// Makes the keys of the rules that it loads from now on count against `account`.
+    pub fn charge_keys_to(&self, account: Arc<KeyAccount>) {
+        self.0.keys.get_or_init(|| account);
+    }
+
+    /// Frees the memory of the keys that have nothing in use.
+    pub fn drop_idle_keys(&self) {
+        let allowances = Vec::from_iter(self.0.allowances.lock().values().filter_map(Weak::upgrade));
+        allowances.iter().for_each(|allowance| allowance.drop_idle_keys());
     }
 
     /// Tells a server how many servers there are.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::permits::PermitCount;
 use self::places::PlaceCount;
 use self::roll::Roll;
-use super::{Decision, GONE_AFTER, LONE_HEARTBEAT, Reply, Request, RuleReply, RuleRequest, SILENT_AFTER};
+use super::{Decision, GONE_AFTER, KeyAccount, LONE_HEARTBEAT, Reply, Request, RuleReply, RuleRequest, SILENT_AFTER};
 use crate::clock::{SECOND, nanos};
 use crate::rate::{Demand, Limiter, Usage};
 use crate::rule::{Kind, Scope};
@@ -64,6 +64,7 @@ pub struct Changes {
 pub struct Pool {
     clock: Clock,
     term: u64,
+    keys: Option<Arc<KeyAccount>>,
     open_until: AtomicU64,
     counts: RwLock<HashMap<String, Arc<Mutex<Count>>>>,
     /// When each member is to be taken for gone.
@@ -86,8 +87,19 @@ impl Pool {
     ///
     /// After a takeover, short-period rules start empty. Other counts should be given to [`Pool::restore`].
     pub fn new(clock: Clock, term: u64, succession: Succession, rules: &BTreeMap<String, Rule>) -> Self {
-        let pool =
-            Self { clock, term, open_until: 0.into(), counts: RwLock::default(), present_until: Mutex::default() };
+        Self::charged_to(None, clock, term, succession, rules)
+    }
+
+    /// As [`Pool::new`], with the keys of its rate rules counting against an account.
+    pub fn charged_to(
+        keys: Option<Arc<KeyAccount>>,
+        clock: Clock,
+        term: u64,
+        succession: Succession,
+        rules: &BTreeMap<String, Rule>,
+    ) -> Self {
+        let (open_until, counts, present_until) = Default::default();
+        let pool = Self { clock, term, keys, open_until, counts, present_until };
         pool.load_after(succession, rules);
         pool
     }
@@ -131,6 +143,12 @@ impl Pool {
                 places.forget_the_gone(now);
             }
         }
+    }
+
+    /// Frees the memory of the keys that have nothing in use.
+    pub fn drop_idle_keys(&self) {
+        let rules = Vec::from_iter(self.counts.read().keys().cloned());
+        rules.iter().filter_map(|rule| self.limiter(rule)).for_each(|limiter| limiter.drop_idle_keys());
     }
 
     /// Each rule's count and members, by name.
@@ -221,7 +239,8 @@ impl Pool {
     fn load_after(&self, succession: Succession, rules: &BTreeMap<String, Rule>) {
         let kept_or_new = |(name, rule): (&String, &Rule)| {
             let kept = self.count(name).filter(|count| count.lock().change_to(rule));
-            let new = || Count::new(rule, succession, &self.clock).map(|count| Arc::new(count.into()));
+            let new =
+                || Count::new(rule, succession, &self.clock, self.keys.as_ref()).map(|count| Arc::new(count.into()));
             Some((name.clone(), kept.or_else(new)?))
         };
         let counts = rules.iter().filter_map(kept_or_new).collect();
@@ -230,13 +249,13 @@ impl Pool {
 }
 
 impl Count {
-    fn new(rule: &Rule, succession: Succession, clock: &Clock) -> Option<Self> {
+    fn new(rule: &Rule, succession: Succession, clock: &Clock, keys: Option<&Arc<KeyAccount>>) -> Option<Self> {
         let (now, is_first) = (clock.now(), succession == Succession::First);
         let tally = match rule.kind() {
             Kind::Rate(rate) => {
                 let start =
                     if succession != Succession::Takeover || rate.is_quota() { Limiter::new } else { Limiter::empty };
-                Tally::Permits(PermitCount::new(rate, start(rate, clock.clone())).into())
+                Tally::Permits(PermitCount::new(rate, start(rate, clock.clone()).charged_to(keys)).into())
             }
             Kind::Concurrency(rule) => {
                 Tally::Places(PlaceCount::new(rule, if is_first { 0 } else { now + SECOND }).into())

@@ -128,8 +128,12 @@ impl Log {
         self.0.values().map(|generation| generation.bytes).sum()
     }
 
-    pub(super) fn size_of(&self, id: SegmentId) -> usize {
-        self.0.get(&id.generation).and_then(|generation| generation.sizes.get(&id.number)).copied().unwrap_or(0)
+    /// What `save` frees. A step of a compaction frees what the whole will, or a log at its quota could never shrink.
+    pub(super) fn bytes_freed_by(&self, save: &Save) -> usize {
+        let Some((SegmentId { generation, .. }, _)) = save.puts.first() else { return 0 };
+        let older: usize = self.0.range(..generation).map(|(_, older)| older.bytes).sum();
+        let copied = self.0.get(generation).filter(|_| save.deletes.is_empty()).map_or(0, |newest| newest.bytes);
+        older.saturating_sub(copied)
     }
 
     /// The counts that are in use.
@@ -158,6 +162,8 @@ impl Log {
             let unlisted = self.in_use(now).filter(|stored| !listed.contains(&stored.key));
             let freed: Vec<_> = unlisted.map(|stored| Usage { key: stored.key.clone(), ..Usage::default() }).collect();
             usage.extend(freed);
+            // The last save may have been refused for a quota. A log that cannot grow must still be looked at.
+            self.0.values_mut().for_each(|generation| generation.review_at = 0);
         }
         let unused = Usage::default();
         usage.retain(|usage| !usage.is_same_as(self.newest(&usage.key).map_or(&unused, |(_, stored)| stored), now));

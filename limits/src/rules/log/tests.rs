@@ -179,3 +179,16 @@ fn a_damaged_segment_loses_only_what_follows_it_and_saving_goes_on() {
     owner.reload();
     assert!(owner.is_saved());
 }
+
+#[test]
+fn a_log_that_may_not_grow_is_still_compacted_once_its_keys_lapse() {
+    let mut owner = Owner::new("token_bucket", 1, "1h");
+    (0..30).for_each(|second| owner.serve(second * 4000..(second + 1) * 4000));
+    owner.save();
+    owner.save();
+    owner.clock.advance(Duration::from_secs(7200));
+    owner.serve(0..10);
+    // As after a save that was refused.
+    let save = owner.log.plan(owner.pool.take_changes("r", true), owner.now());
+    assert!(owner.log.bytes_freed_by(&save) > 4 << 20 && save.puts[0].0.generation == 2);
+}

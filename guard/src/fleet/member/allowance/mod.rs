@@ -58,7 +58,7 @@ impl Allowance {
                 return old.clone();
             }
         }
-        let mirror = rate.map(|rate| Limiter::new(rate, member.clock().clone()));
+        let mirror = rate.map(|rate| Limiter::new(rate, member.clock().clone()).charged_to(member.0.keys.get()));
         let (share, last_call, permits, places, due_permits, due_places, is_listed) = Default::default();
         let state =
             State { rule: rule.clone(), mirror, share, last_call, permits, places, due_permits, due_places, is_listed };
@@ -161,6 +161,10 @@ impl Allowance {
     pub fn left(&self, demand: Demand, now: u64) -> Option<(u64, Duration)> {
         let counted_here = self.member.0.pool.read().as_ref().and_then(|pool| pool.left(&self.name, demand, now));
         counted_here.or_else(|| Some(self.state.lock().mirror.as_ref()?.left(demand, now)))
+    }
+
+    pub fn drop_idle_keys(&self) {
+        self.state.lock().mirror.iter().for_each(Limiter::drop_idle_keys);
     }
 
     fn share(&self, state: &State) -> f64 {
