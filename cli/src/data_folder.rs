@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use floodwall_store::{EmbeddedConfig, Found, Progress, Store, folder};
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -18,15 +19,29 @@ pub(crate) const ADMIN_TOKEN: &str = "admin-token";
 const PROGRESS: &str = "etcd-progress.json";
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) fn progress(data_dir: &Path) -> Option<Progress> {
+#[derive(Serialize, Deserialize)]
+struct ProgressFile {
+    #[serde(flatten)]
+    progress: Progress,
+    /// 0.1.0 does not set it, and let a folder go on to an embedded store with this file left in it.
+    #[serde(default)]
+    owns_folder: bool,
+}
+
+fn read(data_dir: &Path) -> Option<ProgressFile> {
     serde_json::from_slice(&std::fs::read(data_dir.join(PROGRESS)).ok()?).ok()
+}
+
+pub(crate) fn progress(data_dir: &Path) -> Option<Progress> {
+    read(data_dir).map(|file| file.progress)
 }
 
 /// Whether the folder was last used with etcd. After a move to etcd, the embedded store still lies in it.
 pub(crate) fn is_of_etcd(data_dir: &Path) -> bool {
     let written = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
-    written(data_dir.join(PROGRESS))
-        .is_some_and(|time| Some(time) >= written(EmbeddedConfig::new(data_dir).data_file()))
+    read(data_dir).is_some_and(|file| file.owns_folder)
+        || written(data_dir.join(PROGRESS))
+            .is_some_and(|time| Some(time) >= written(EmbeddedConfig::new(data_dir).data_file()))
 }
 
 /// Opens the store that the flags name, unless the folder knows another. It makes one only for a folder that has had none.
@@ -127,6 +142,6 @@ pub(crate) async fn keep_saving_progress(store: Store, data_dir: PathBuf, stop: 
 fn save(data_dir: &Path, progress: &Progress) -> io::Result<()> {
     folder::create(data_dir)?;
     let draft = folder::draft(data_dir)?;
-    serde_json::to_writer(&draft, progress)?;
+    serde_json::to_writer(&draft, &ProgressFile { progress: progress.clone(), owns_folder: true })?;
     folder::publish(draft, &data_dir.join(PROGRESS)).map(drop)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::contract::Backend;
 use crate::lineage::starts_key;
-use crate::{Error, Guard, Key, Op, Outcome, Range, Txn};
+use crate::{BackupHeader, Error, Guard, Key, Op, Outcome, Range, Txn};
 
 /// The version of the stored keys and values that this build reads and writes.
 pub const FORMAT_VERSION: u32 = 2;
@@ -46,6 +46,11 @@ impl Restored {
         self.unannounced && (clock::now() - self.time).num_days() < 1
     }
 
+    /// Whether `backup` was taken since then, but of another copy of the store: its revision was never raised.
+    pub fn is_of_another_copy(&self, backup: &BackupHeader) -> bool {
+        backup.time > self.time && backup.revision < self.revision_floor(Revision::ZERO)
+    }
+
     /// What to write to a store that is found to have gone back.
     pub(crate) fn ops(&self, after_restore: AfterRestore) -> Vec<Op> {
         [after_restore(self.time), vec![Op::put_json(Self::key(), self, None), Op::Delete(starts_key())]].concat()
@@ -78,7 +83,7 @@ pub(crate) struct Restoring {
 pub struct SavedStore {
     /// A backup of it.
     pub file: PathBuf,
-    /// Whether it had lately been found to be an earlier state itself.
+    /// Whether it is known to be an earlier state itself.
     pub had_gone_back: bool,
 }
 

@@ -1,5 +1,6 @@
 //! `floodwall restore`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -8,7 +9,7 @@ use clap::Args;
 use floodwall_access::{Act, Audit, Caller};
 use floodwall_fleet::Servers;
 use floodwall_model::{Problem, ProblemKind};
-use floodwall_store::{BackupFile, Found, Key, Mirror, Restore, SavedStore, Target, Txn};
+use floodwall_store::{BackupFile, BackupHeader, Found, Key, Mirror, Restore, SavedStore, Target, Txn};
 use futures_util::TryStreamExt;
 
 use crate::store_options::StoreOptions;
@@ -33,13 +34,17 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let Options { file, store, .. } = &options;
     let backup = BackupFile::open(file).map_err(|cause| Problem::new(ProblemKind::Invalid, cause.to_string()))?;
     let (header, keys, target) = (backup.header().clone(), backup.keys(), store.target());
-    let Previous { saved, claims_folder } = options.save_previous(&header.store_id).await?;
+    let Previous { saved, claims_folder } = options.save_previous(&header).await?;
     let mut restore = Restore { saved, is_ordered, ..Restore::of(backup) };
     let has_kept = keep_what_must_not_go_back(&mut restore)?;
     target.restore(restore).await?;
     if claims_folder {
+        let is_a_move = store.is_etcd() && !data_folder::is_of_etcd(&store.data_dir);
         data_folder::assign(&store.data_dir, store.is_etcd().then_some(&header.store_id))
             .with_context(|| format!("the store is restored, but {} cannot be written", store.data_dir.display()))?;
+        if is_a_move {
+            output::line(format!("The data folder {} now belongs to the store on etcd.", store.data_dir.display()))?;
+        }
     }
 
     let as_of = header.time.format("%F %T UTC");
@@ -72,7 +77,9 @@ fn keep_what_must_not_go_back(restore: &mut Restore) -> Result<bool> {
         restore.amendments = floodwall_access::keep_through_restore(&then, &now);
         restore.amendments.extend(floodwall_idgen::keep_through_restore(&then, &now));
         // An older state lacks reservations, just as the backup does.
-        is_last = previous.header().revision >= restore.newest_seen && saved.is_some_and(|saved| !saved.had_gone_back);
+        is_last = previous.header().revision >= restore.newest_seen
+            && saved.is_some_and(|saved| !saved.had_gone_back)
+            && !is_unused_since_a_pause(&now);
         restore.newest_seen = restore.newest_seen.max(previous.header().revision);
     }
     if !is_last {
@@ -84,6 +91,16 @@ fn keep_what_must_not_go_back(restore: &mut Restore) -> Result<bool> {
     Ok(is_last)
 }
 
+/// Whether a restore has paused IDs and no server has reserved any since. Such a store, a standby for example, knows
+/// no more than the backup that it was filled from.
+fn is_unused_since_a_pause(values: &BTreeMap<Key, impl AsRef<[u8]>>) -> bool {
+    let until =
+        |key: &Key| serde_json::from_slice::<serde_json::Value>(values.get(key)?.as_ref()).ok()?["until"].as_i64();
+    let block = floodwall_idgen::block_claims(Utc::now());
+    let reservations = values.keys().filter(|key| key.root() == "ids");
+    until(block.key()).is_some_and(|paused| reservations.filter_map(until).all(|reserved| reserved <= paused))
+}
+
 /// The store from before the restore.
 struct Previous {
     saved: Option<SavedStore>,
@@ -92,14 +109,14 @@ struct Previous {
 }
 
 impl Options {
-    async fn save_previous(&self, id: &str) -> Result<Previous> {
-        let (target, data_dir) = (self.store.target(), &self.store.data_dir);
+    async fn save_previous(&self, backup: &BackupHeader) -> Result<Previous> {
+        let (id, target, data_dir) = (backup.store_id.as_str(), self.store.target(), &self.store.data_dir);
         let leaves_etcd = !self.store.is_etcd() && data_folder::is_of_etcd(data_dir);
         if leaves_etcd && !self.replace {
             let folder = data_dir.display();
             return conflict(format!("{folder} belongs to a store on etcd; pass --etcd, or --replace to leave etcd"));
         }
-        let found = target.inspect().await.context("cannot save what is there now; if it is damaged, move it aside")?;
+        let found = target.inspect().await.context("cannot save what is there now")?;
         let followed = data_folder::progress(data_dir).map(|progress| Found::Store(progress.store_id));
         let claims_folder = !self.store.is_etcd() || followed.as_ref() == Some(&found);
         let saved = match found {
@@ -107,17 +124,18 @@ impl Options {
                 return conflict(format!("another store is there ({there}); choose an empty place, or pass --replace"));
             }
             // What is left from before a move to etcd is not the store's last state.
-            Found::Store(_) if leaves_etcd => self.save(&target).await.map(|_| None)?,
-            Found::Store(there) if there == id => Some(self.save(&target).await?),
+            Found::Store(_) if leaves_etcd => self.save(&target, backup).await.map(|_| None)?,
+            Found::Store(there) if there == id => Some(self.save(&target, backup).await?),
             Found::UnfinishedRestore(saved) => {
                 return Ok(Previous { saved, claims_folder: claims_folder || self.is_a_move(id).await });
             }
             other => {
                 if other != Found::Nothing {
-                    self.save(&target).await?;
+                    self.save(&target, backup).await?;
                 }
                 if self.is_a_move(id).await {
-                    return Ok(Previous { saved: Some(self.save(&self.store.embedded()).await?), claims_folder: true });
+                    let saved = self.save(&self.store.embedded(), backup).await?;
+                    return Ok(Previous { saved: Some(saved), claims_folder: true });
                 }
                 None
             }
@@ -135,7 +153,7 @@ impl Options {
     }
 
     /// Saves the store at `target` beside the backup, unless a server is running on it.
-    async fn save(&self, target: &Target) -> Result<SavedStore> {
+    async fn save(&self, target: &Target, backup: &BackupHeader) -> Result<SavedStore> {
         let store = target.open().await?;
         let saving = async {
             if let Some(node) = Servers::still_running(&store).await? {
@@ -144,7 +162,8 @@ impl Options {
             let path = replaced_name(&std::path::absolute(&self.file)?);
             backup_file::save(&path, store.backup().await?.err_into()).await?;
             output::line(format!("Saved what was there as {}.", path.display()))?;
-            Ok(SavedStore { file: path, had_gone_back: store.restored().await?.is_some_and(|it| it.is_news()) })
+            let had_gone_back = store.restored().await?.is_some_and(|it| it.is_news() || it.is_of_another_copy(backup));
+            Ok(SavedStore { file: path, had_gone_back })
         };
         let saved = saving.await;
         store.close().await?;

@@ -14,12 +14,12 @@ use super::journal::{self, Journal};
 use super::reserve::Reserve;
 use super::tables::Tables;
 use super::{Accept, EmbeddedConfig};
-use crate::identity::check_format;
-use crate::{Error, FORMAT_VERSION, Lease, folder};
+use crate::identity::{Restoring, check_format};
+use crate::{Error, FORMAT_VERSION, Lease, Op, folder};
 
 /// The operating system caches the file too, so this need only hold the trees' upper pages.
 const CACHE_BYTES: usize = 4 << 20;
-const RESTORE: &str = "Move the folder aside, and run `floodwall restore` with a backup";
+const RESTORE: &str = "Move the store.* files out of the folder, and run `floodwall restore` with a backup";
 const ACCEPT_LOSS: &str = "`floodwall accept-loss` opens it without those writes, as after a restore";
 
 /// Any error turns into its text.
@@ -115,7 +115,16 @@ fn create(EmbeddedConfig { folder, accept, .. }: &EmbeddedConfig) -> Result<File
     }
     let draft = folder::draft(folder)?;
     let database = Database::builder().create_with_backend(CheckedFile::new(draft.reopen()?))?;
-    Header::NEW.commit(database.begin_write()?)?;
+    let (write, mut header) = (database.begin_write()?, Header::NEW);
+    if *accept == Accept::Replacement {
+        // Marked from the start, so that no server takes it for a new store if the restore gets no further.
+        header.revision = header.revision.next();
+        let mark = Op::put_json(Restoring::key(), &Restoring::default(), None);
+        Tables::open(&write, header.shift)?.write(mark, header.revision, Default::default())?;
+        // It is of the file that is gone.
+        drop(std::fs::remove_file(folder.join(JOURNAL)));
+    }
+    header.commit(write)?;
     database.close()?;
     let file = draft.persist_noclobber(folder.join(DATA))?;
     folder::sync(folder)?;

@@ -78,6 +78,10 @@ impl Status {
             0 => (true, RAISE_QUOTA),
             _ => (size > quota / 100 * 90, DEFRAGMENT),
         };
+        if capacity.is_none() && !has_alarm {
+            // Nothing is refused on a guess: the size could then never show that the quota has been raised.
+            return Space { is_low, advice, ..Space::UNKNOWN };
+        }
         Space { capacity, free: up_to(85), reserve: up_to(92) - up_to(85), is_low, advice }
     }
 }
@@ -176,5 +180,12 @@ mod tests {
         let stage = |used| (at(used).is_low, at(used).free > 0, at(used).reserve > 0);
         let stages = [(false, true, true), (true, true, true), (true, false, true), (true, false, false)];
         assert_eq!([690, 700, 850, 920].map(stage), stages);
+    }
+
+    #[test]
+    fn an_etcd_that_does_not_tell_its_quota_gets_the_alert_and_no_refusal_before_its_alarm() {
+        let status = Status { sizes: Some([DEFAULT_QUOTA - 1, DEFAULT_QUOTA - 1, 0]), ..Status::default() };
+        assert!(status.space(false).is_low && status.space(false).free > 0);
+        assert_eq!(status.space(true).free, 0);
     }
 }

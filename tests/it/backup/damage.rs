@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::path::Path;
 
-use floodwall_harness::{Backing, Etcd, Launch, Output, Power, Reply, Server, eventually};
+use floodwall_harness::{Backing, Etcd, Launch, Output, Power, Reply, Server, eventually, shell};
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
@@ -59,7 +59,10 @@ async fn a_damaged_data_file_is_refused_at_every_start_with_the_way_out() {
         for _ in 0..2 {
             assert_says(&server.refused_start().await, &["store.redb", cause, "floodwall restore"]);
         }
-        fs::rename(&folder, folder.with_extension("aside")).unwrap();
+        // A file that is missing leaves nothing to move.
+        if folder.join("store.redb").exists() {
+            shell(&folder, "mkdir ../aside && mv store.* ../aside");
+        }
         on_store(&server, &Backing::Embedded, &["restore", &backup]).await.ok();
         server.restart().await;
         assert_eq!(server.admin.get("/configs/pool").await.text(), CONFIG);

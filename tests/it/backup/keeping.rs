@@ -56,7 +56,9 @@ async fn a_move_to_etcd_keeps_them_too_and_the_folder_follows() {
     let (etcd, mut server) = (Backing::etcd().await, start(&Backing::Embedded).await);
     let (file, secrets) = back_up_and_go_on(&server).await;
     server.stop().await;
-    on_store(&server, &etcd, &["restore", &file]).await.ok();
+    assert!(on_store(&server, &etcd, &["restore", &file]).await.ok().contains("now belongs to the store on etcd"));
+    // As a copy of the folder may leave it.
+    shell(server.process.folder(), "touch -d tomorrow floodwall-data/store.redb");
     assert!(server.refused_start().await.contains("Pass --etcd"));
     assert_eq!(on_store(&server, &Backing::Embedded, &["restore", &file]).await.code, 4);
 
@@ -81,6 +83,39 @@ async fn an_older_copy_of_the_store_gives_neither_tokens_nor_an_end_to_the_pause
     server.restart().await;
     server.admin.with_token(&revoked).get("/switches").await.problem(401);
     server.admin.post("/ids", Value::Null).await.problem(503);
+}
+
+#[tokio::test]
+async fn a_standby_that_is_restored_to_again_still_pauses_ids() {
+    let server = start(&Backing::Embedded).await;
+    server.admin.post("/ids", Value::Null).await.ok();
+    let monday = back_up(&server, "monday").await;
+    for _ in 0..2 {
+        let said = on_store(&server, &Backing::Embedded, &["restore", &monday, "--data-dir", "standby"]).await.ok();
+        assert!(said.contains("no IDs are issued"), "{said}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_standby_that_has_served_is_not_the_last_state_of_a_later_backups_store() {
+    let (server, clock) = (start(&Backing::Embedded).await, FakeClock::new());
+    let monday = back_up(&server, "monday").await;
+    let mut standby = clock.govern(launch(&Backing::Embedded)).start().await;
+    standby.stop().await;
+    on_store(&standby, &Backing::Embedded, &["restore", &monday, "--replace"]).await.ok();
+    clock.set(360.0);
+    standby.restart().await;
+    standby.admin.post("/ids", Value::Null).await.ok();
+    standby.stop().await;
+
+    let tuesday = back_up(&server, "tuesday").await;
+    for (file, pauses) in [(&monday, false), (&tuesday, true)] {
+        shell(standby.process.folder(), "rm -rf tried && cp -a floodwall-data tried");
+        on_store(&standby, &Backing::Embedded, &["accept-move", "--data-dir", "tried"]).await.ok();
+        let said = on_store(&standby, &Backing::Embedded, &["restore", file, "--data-dir", "tried"]).await.ok();
+        assert_eq!(said.contains("no IDs are issued"), pauses, "{said}");
+    }
 }
 
 #[tokio::test]
