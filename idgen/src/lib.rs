@@ -25,7 +25,8 @@ pub use reservation::{Grant, IssuerKind, LONGEST_WINDOW, Request, Reservations};
 pub use spec::{LayoutSpec, Preset};
 #[cfg(feature = "store")]
 pub use stored::{
-    ClockReport, Generator, Generators, MachineState, Machines, TakenMachine, block_claims, keep_through_restore,
+    ClockReport, Generator, Generators, MachineState, Machines, TakenMachine, block_claims, is_unused_since_a_pause,
+    keep_through_restore,
 };
 pub use time::Millis;
 

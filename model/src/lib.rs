@@ -13,6 +13,7 @@ mod names;
 pub mod pem;
 mod problem;
 mod revision;
+mod share;
 mod size;
 mod trace;
 
@@ -23,6 +24,7 @@ pub use instance::{Instance, InstanceFilter, InstanceState};
 pub use names::{DocumentName, InstanceId, Name, Namespace, NodeName, ServiceName};
 pub use problem::{Problem, ProblemKind};
 pub use revision::Revision;
+pub use share::share_of;
 pub use size::Size;
 pub use trace::TraceParent;
 

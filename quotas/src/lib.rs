@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 pub use self::admission::{Admission, Write};
 use self::limits::Limits;
 pub use self::report::{NamespaceQuota, QuotaList, TotalQuota};
-pub use self::tally::{Category, Metered, Tally, share_of};
+pub use self::tally::{Category, Metered, Tally};
 
 /// The quotas, and what is used of them.
 pub struct Quotas {

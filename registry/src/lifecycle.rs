@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use compact_str::CompactString;
 use floodwall_access::{Caller, Role};
-use floodwall_model::{Name, Problem, ProblemKind, Revision};
-use floodwall_quotas::{Write, share_of};
+use floodwall_model::{Name, Problem, ProblemKind, Revision, share_of};
+use floodwall_quotas::Write;
 use floodwall_store::{Error, Guard, LeaseId, Op, Txn};
 
 use crate::room::contended;

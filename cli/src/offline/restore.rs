@@ -1,6 +1,5 @@
 //! `floodwall restore`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -79,7 +78,7 @@ fn keep_what_must_not_go_back(restore: &mut Restore) -> Result<bool> {
         // An older state lacks reservations, just as the backup does.
         is_last = previous.header().revision >= restore.newest_seen
             && saved.is_some_and(|saved| !saved.had_gone_back)
-            && !is_unused_since_a_pause(&now);
+            && !floodwall_idgen::is_unused_since_a_pause(&now);
         restore.newest_seen = restore.newest_seen.max(previous.header().revision);
     }
     if !is_last {
@@ -89,16 +88,6 @@ fn keep_what_must_not_go_back(restore: &mut Restore) -> Result<bool> {
     }
     restore.amendments.push(floodwall_limits::stock::freeze_all());
     Ok(is_last)
-}
-
-/// Whether a restore has paused IDs and no server has reserved any since. Such a store, a standby for example, knows
-/// no more than the backup that it was filled from.
-fn is_unused_since_a_pause(values: &BTreeMap<Key, impl AsRef<[u8]>>) -> bool {
-    let until =
-        |key: &Key| serde_json::from_slice::<serde_json::Value>(values.get(key)?.as_ref()).ok()?["until"].as_i64();
-    let block = floodwall_idgen::block_claims(Utc::now());
-    let reservations = values.keys().filter(|key| key.root() == "ids");
-    until(block.key()).is_some_and(|paused| reservations.filter_map(until).all(|reserved| reserved <= paused))
 }
 
 /// The store from before the restore.

@@ -17,5 +17,5 @@ pub(crate) use self::{
 };
 pub use generators::Generators;
 pub use records::block_claims;
-pub use restore::keep_through_restore;
+pub use restore::{is_unused_since_a_pause, keep_through_restore};
 pub use survey::{ClockReport, Generator, MachineState, Machines, TakenMachine};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use chrono::SubsecRound;
 use floodwall_access::{Act, Caller, Reason, Role};
-use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock, random_hex};
-use floodwall_quotas::{Write, share_of};
+use floodwall_model::{Name, Namespace, Problem, ProblemKind, clock, random_hex, share_of};
+use floodwall_quotas::Write;
 use floodwall_store::{Guard, Op, Outcome, Txn};
 use humantime::format_duration;
 use serde::Deserialize;
