@@ -6,7 +6,7 @@ use crate::v1::{CallPriority, LimitReply, LimitRequest, limit_reply, limit_reque
 
 impl LimitRequest {
     /// A client's `request` in `namespace`.
-    pub fn new(namespace: &str, Request { member, term, judged_alone, rules, .. }: Request) -> Self {
+    pub fn new(namespace: &str, Request { member, term, judged_alone, is_cut_off, rules, .. }: Request) -> Self {
         let permits = |PermitAsk { key, priority, least, need, extra, owed, unused, receipt }| {
             let priority = CallPriority::from(priority).into();
             limit_request::Permits { key, priority, least, need, extra, owed, unused, receipt }
@@ -22,12 +22,12 @@ impl LimitRequest {
             permits: map(asked.permits, permits),
             places: map(asked.places, places),
         };
-        Self { namespace: namespace.into(), member, term, judged_alone, rules: map(rules, rule) }
+        Self { namespace: namespace.into(), member, term, judged_alone, is_cut_off, rules: map(rules, rule) }
     }
 }
 
 impl From<LimitRequest> for Request {
-    fn from(LimitRequest { member, term, judged_alone, rules, .. }: LimitRequest) -> Self {
+    fn from(LimitRequest { member, term, judged_alone, is_cut_off, rules, .. }: LimitRequest) -> Self {
         let known = |priority| CallPriority::try_from(priority).unwrap_or_default().into();
         let permits = |limit_request::Permits { key, priority, least, need, extra, owed, unused, receipt }| PermitAsk {
             key,
@@ -52,7 +52,7 @@ impl From<LimitRequest> for Request {
             permits: map(for_permits, permits),
             places: map(for_places, places),
         };
-        Self { member, servers: 0, term, judged_alone, rules: map(rules, rule) }
+        Self { member, servers: 0, term, judged_alone, is_cut_off, rules: map(rules, rule) }
     }
 }
 

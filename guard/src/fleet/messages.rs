@@ -16,6 +16,8 @@ pub struct Request {
     pub term: u64,
     /// The calls that it has judged by its shares since its last request.
     pub judged_alone: u64,
+    /// It is enforcing its shares, since its last request got no answer in time.
+    pub is_cut_off: bool,
     /// The rules that it uses.
     pub rules: Vec<RuleRequest>,
 }

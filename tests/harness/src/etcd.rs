@@ -90,15 +90,15 @@ impl Etcd {
         Rest::anonymous(&self.urls[0]).metric(series).await
     }
 
-    /// Keeps a copy of each member's data, to go back to. The members restart for it.
+    /// Keeps a snapshot, and a copy of each member's data, to go back to. The members restart for it.
     pub async fn save(&mut self) {
-        // An orderly stop, so that the database file is a snapshot of all that was written.
-        for member in &mut self.members {
-            member.signal(crate::Signal::TERM);
+        self.wait_for_quorum().await;
+        let mut client = etcd_client::Client::connect(&self.urls[..1], None).await.unwrap();
+        let (mut parts, mut snapshot) = (client.snapshot().await.unwrap(), Vec::new());
+        while let Some(part) = parts.message().await.unwrap() {
+            snapshot.extend(part.blob());
         }
-        for member in &mut self.members {
-            member.wait().await;
-        }
+        std::fs::write(self.members[0].folder().join("snapshot"), snapshot).unwrap();
         self.restart_after(|_| "rm -rf saved && cp -a data saved".into()).await;
     }
 
@@ -109,8 +109,8 @@ impl Etcd {
 
     /// Returns to the state of [`Self::save`] by `etcdutl snapshot restore`, with `flags` added.
     pub async fn restore_snapshot(&mut self, flags: &str) {
-        let (peer_urls, snapshot) = (self.links.urls.clone(), self.members[0].folder().join("saved/member/snap/db"));
-        let restore = format!("etcdutl snapshot restore {} --skip-hash-check {flags}", snapshot.display());
+        let (peer_urls, snapshot) = (self.links.urls.clone(), self.members[0].folder().join("snapshot"));
+        let restore = format!("etcdutl snapshot restore {} {flags}", snapshot.display());
         self.restart_after(|n| format!("rm -r data && {restore} {} >>log 2>&1", membership(n, &peer_urls))).await;
     }
 

@@ -120,8 +120,10 @@ impl Member {
         let mut room = if is_probe { 0 } else { MAX_ASKS };
         let rules: Vec<_> = allowances.iter().map(|allowance| allowance.request(&mut room, now)).collect();
         let judged_alone = self.0.judged_alone.load(Relaxed) - schedule.reported_alone;
-        (is_heartbeat || !rules.is_empty())
-            .then(|| Round { request: Request { rules, judged_alone, ..self.request() }, allowances })
+        (is_heartbeat || !rules.is_empty()).then(|| Round {
+            request: Request { rules, judged_alone, is_cut_off: is_probe, ..self.request() },
+            allowances,
+        })
     }
 
     fn settle(&self, round: &Round, reply: &Reply) {

@@ -25,6 +25,8 @@ pub(super) struct Roll {
 
 struct Seat {
     heard: u64,
+    /// When it was last heard to be getting our replies.
+    in_touch: u64,
     share: f64,
     /// 0 for a client.
     servers: u32,
@@ -53,7 +55,7 @@ impl Roll {
     pub fn hear(&mut self, request: &Request, asked: &RuleRequest, is_own_term: bool, now: u64) -> f64 {
         let Request { member, servers, .. } = request;
         if !self.seats.contains_key(member) && self.seats.len() < MOST_MEMBERS {
-            self.seats.insert(member.clone(), Seat { heard: now, share: 0.0, servers: *servers });
+            self.seats.insert(member.clone(), Seat { heard: now, in_touch: now, share: 0.0, servers: *servers });
             self.clients += u32::from(*servers == 0);
             let brought = if is_own_term { 0.0 } else { asked.share.clamp(0.0, 1.0) };
             match servers {
@@ -66,7 +68,12 @@ impl Roll {
         // While others are awaited no share may grow, or the first to show up would be given the whole limit.
         let share = if now < self.awaited_until && asked.share > 0.0 { even.min(asked.share) } else { even };
         if let Some(seat) = self.seats.get_mut(member) {
-            *seat = Seat { heard: now, share, servers: *servers };
+            *seat = if request.is_cut_off {
+                // If it is our replies that get lost, it goes on with the share that it has.
+                Seat { heard: now, share: seat.share.max(share), ..*seat }
+            } else {
+                Seat { heard: now, in_touch: now, share, servers: *servers }
+            };
         }
         if asked.done {
             self.seats.remove(member);
@@ -92,7 +99,7 @@ impl Roll {
         for seat in self.seats.values() {
             self.clients += u32::from(seat.servers == 0);
             self.servers = self.servers.max(seat.servers);
-            if now >= seat.heard + SILENT_AFTER {
+            if now >= seat.in_touch + SILENT_AFTER {
                 self.silent += 1;
                 self.held_back += seat.share;
             }

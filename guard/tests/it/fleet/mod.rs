@@ -32,6 +32,7 @@ struct Process {
     guard: Guard,
     member: Member,
     is_cut: Arc<AtomicBool>,
+    loses_replies: Arc<AtomicBool>,
     passed: Arc<AtomicU64>,
 }
 
@@ -69,19 +70,24 @@ impl Fleet {
 
     fn join(&mut self, kind: fn(&str, Clock, Duration) -> Member) -> Process {
         let member = kind(&self.tasks.len().to_string(), self.clock.clone(), PATIENCE);
-        let process =
-            Process { guard: Guard::in_fleet(&member), member, is_cut: Arc::default(), passed: Arc::default() };
+        let (is_cut, loses_replies, passed) = Default::default();
+        let process = Process { guard: Guard::in_fleet(&member), member, is_cut, loses_replies, passed };
         process.guard.load(self.rules.clone());
-        let (pool, exchanges, Process { member, is_cut, .. }) =
+        let (pool, exchanges, Process { member, is_cut, loses_replies, .. }) =
             (self.pool.clone(), self.exchanges.clone(), process.clone());
         self.tasks.spawn(async move {
             let exchange = |request| {
                 let (pool, exchanges) = (pool.lock().clone().filter(|_| !is_cut.load(Relaxed)), &exchanges);
+                let is_lost = loses_replies.load(Relaxed);
                 async move {
                     let Some(pool) = pool else { return std::future::pending().await };
                     exchanges.fetch_add(1, Relaxed);
                     let reply = pool.answer(&request);
-                    sleep(ms(2)).await;
+                    if is_lost {
+                        std::future::pending().await
+                    } else {
+                        sleep(ms(2)).await
+                    }
                     reply
                 }
             };

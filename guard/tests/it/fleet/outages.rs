@@ -35,6 +35,21 @@ async fn with_the_owner_frozen_one_call_waits_briefly_and_each_client_keeps_its_
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_pool_leaves_room_for_those_that_it_hears_but_cannot_answer() {
+    for algorithm in ALGORITHMS {
+        let mut fleet = Fleet::new([rule("rate", json!({"limit": 1000, "algorithm": algorithm}))]);
+        let clients = fleet.clients::<4>();
+        clients.iter().for_each(|client| fleet.offer(client, Call::to("r"), 1500, 0));
+        total(&clients, 2).await;
+        for are_lost in [true, false] {
+            clients[..2].iter().for_each(|client| client.loses_replies.store(are_lost, Relaxed));
+            total(&clients, 3).await;
+            assert_within(total(&clients, 20).await, 19_000..=20_600, algorithm);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_pool_leaves_room_for_the_silent_for_15_seconds() {
     for algorithm in ALGORITHMS {
         let mut fleet = Fleet::new([rule("rate", json!({"limit": 1000, "algorithm": algorithm}))]);
