@@ -100,7 +100,14 @@ async fn clients_and_checks_share_a_quota(backing: Backing) {
         (&items[0]["in_use"], &items[1]["in_use"]) == (&json!(0.0), &json!(3.0))
     })
     .await;
-    assert_eq!(passing(&servers, json!({"resource": "fleet"}), 12).await, 7);
+    // A call that was judged by the share is counted twice until the permit that came late is given back.
+    let mut passed = 0;
+    eventually("the rest of the quota has passed", async || {
+        passed += passing(&servers, json!({"resource": "fleet"}), 12).await;
+        passed >= 7
+    })
+    .await;
+    assert_eq!(passed, 7);
     assert_eq!(passing(&servers, json!({"resource": "instance"}), 12).await, 10);
     eventually("the client is refused", async || guard.enter("fleet").await.is_err()).await;
     drop(guard.enter("instance").await.unwrap());
