@@ -94,7 +94,10 @@ impl Stage {
     pub(crate) async fn floodwall(&self, backing: &Backing) -> Result<Server> {
         let binary = std::env::current_exe()?.with_file_name("floodwall");
         ensure!(binary.exists(), "{} is not built; use bench/run", binary.display());
-        Ok(Launch::new(binary, backing).through(&ON_SERVER_CORE).start().await)
+        let server = Launch::new(binary, backing).through(&ON_SERVER_CORE).start().await;
+        // The rows that write keep more history than one namespace may by default.
+        server.admin.put("/quotas/default", serde_json::json!({"limit": "1GiB"})).await.ok();
+        Ok(server)
     }
 
     pub(crate) async fn etcd(&self) -> Etcd {
