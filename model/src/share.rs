@@ -1,8 +1,9 @@
 //! Sharing a limit out, so that nobody can take all of it.
 
-/// How many of `most` things a namespace may have, if it has `own` of `all`: four fifths of what the others leave.
+/// How much of `most` one holder may have, if it has `own` of `all`: four fifths of what the others leave.
 pub fn share_of(most: usize, own: usize, all: usize) -> usize {
-    most.saturating_sub(all - own) * 4 / 5
+    let left = most.saturating_sub(all.saturating_sub(own));
+    left - left.div_ceil(5)
 }
 
 #[test]

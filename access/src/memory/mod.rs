@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use floodwall_model::{Name, Problem, ProblemKind};
+use floodwall_model::{Name, Problem, ProblemKind, share_of};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -136,11 +136,11 @@ impl Account {
         let mut ledger = self.pools().ledgers[pool as usize].lock();
         let held = ledger.held.get(holder).copied().unwrap_or_default();
         let (others, rest) = (ledger.used - held, held - old);
-        let share = size.saturating_sub(others) / 5 * 4;
+        let share = share_of(size, held, ledger.used);
         if may_refuse && new > old && rest.saturating_add(new) > share {
             ledger.refusals.inc();
             drop(ledger);
-            return Err(self.refusal(new, rest, share, size / 5 * 4));
+            return Err(self.refusal(new, rest, share, share_of(size, 0, 0)));
         }
         match rest + new {
             0 => ledger.held.remove(holder),

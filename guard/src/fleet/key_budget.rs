@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use floodwall_model::share_of;
+
 /// A server holds a key in its count, its share and its saved log, and copies it to save it.
 const COPIES: usize = 4;
 const BYTES_PER_COPY: usize = 128;
@@ -59,8 +61,7 @@ impl KeyCharge {
 
     pub fn has_room_for(&self, key: &str) -> bool {
         let (budget, held) = (&self.account.budget, self.account.held.load(Relaxed));
-        let others = budget.used().saturating_sub(held);
-        let has_room = held + bytes_of(key) <= budget.size.saturating_sub(others) / 5 * 4;
+        let has_room = held + bytes_of(key) <= share_of(budget.size, held, budget.used());
         if !has_room {
             budget.was_short.store(true, Relaxed);
         }
